@@ -1,0 +1,4 @@
+//! Limpet wire formats.
+#![no_std]
+
+pub mod ssh;
