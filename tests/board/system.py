@@ -17,6 +17,9 @@ MB = 1 << 20
 NETWORK_MODULES = ["virtio", "virtio_ring", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci"]
 NETWORK_MODULES += ["failover", "net_failover", "virtio_net", "virtio-rng"]
 FLASH_MODULES = ["phram", "jffs2", "overlay"]
+SYSTEMD = """systemd libsystemd-shared libc6 libacl1 libaudit1 libblkid1 libcap-ng0 libcap2 libcrypt1 libgcc-s1
+    libgcrypt20 libgpg-error0 libip4tc2 libkmod2 liblz4-1 liblzma5 libmount1 libpam0g libpcre2-8-0 libseccomp2
+    libselinux1 libssl3 libzstd1 libatomic1 libapparmor1""".split()  # noqa: SIM905
 # The flash chip is a window of the machine's memory that the kernel leaves alone and a file backs, so that a power
 # cut keeps exactly the bytes that had been written.
 FLASH_AT, FLASH_SIZE = 40 * MB, 2 * MB
@@ -31,19 +34,21 @@ class Board:
     files     more for the image: {path: bytes, text or Path}; all are executable
     packages  Debian mipsel packages for the image, libraries included: dependencies are not followed
     flash     makes the image read-only, beneath 2 MB of JFFS2 that outlives `cut_power`
-    openwrt   adds the stand-ins for rc.common, procd and uci in openwrt/, and starts /etc/rc.d/S* at boot
+    init      "openwrt" adds the stand-ins for rc.common, procd and uci in openwrt/; "systemd" boots Debian's, in 128 MB
     """
 
-    def __init__(self, directory, *, ports=(), agent=True, files=None, packages=(), flash=False, openwrt=False):
+    def __init__(self, directory, *, ports=(), agent=True, files=None, packages=(), flash=False, init=None):
         self.directory = Path(directory, "board")
         self.mac = "52:54:00:12:34:56"
         self._flash = flash
+        self._megabytes = "128" if init == "systemd" else "64"
         self._qemu = None
         self._kernel = debian.unpacked("linux-image-4kc-malta")
         files = dict(files or {})
         if agent:
             files.setdefault("/usr/bin/limpet-agent", dist_agent("mipsel-unknown-linux-musl"))
-        self._write_image(files, ["busybox-static", *packages], ["rootfs", "openwrt"] if openwrt else ["rootfs"])
+        packages = ["busybox-static", *packages, *(SYSTEMD if init == "systemd" else [])]
+        self._write_image(files, packages, ["rootfs", init] if init else ["rootfs"])
         if flash:
             with open(self.directory / "memory", "wb") as memory:
                 memory.seek(FLASH_AT)
@@ -57,7 +62,7 @@ class Board:
         image = self.directory / "image"
         rom = image / "rom"
         for package in packages:
-            unneeded = shutil.ignore_patterns("share", "gconv")
+            unneeded = shutil.ignore_patterns("share", "gconv", "*.wants", "*-generators")
             shutil.copytree(debian.unpacked(package), rom, symlinks=True, ignore=unneeded, dirs_exist_ok=True)
         for layer in layers:
             shutil.copytree(HERE / layer, rom, dirs_exist_ok=True)
@@ -91,8 +96,9 @@ class Board:
 
     def boot(self):
         options = "console=ttyS0 loglevel=1 panic=-1"
-        command = ["qemu-system-mipsel", "-M", "malta", "-cpu", "24Kc", "-m", "64", "-rtc", "base=2000-01-01"]
-        command += ["-no-reboot", "-nodefaults", "-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci"]
+        command = ["qemu-system-mipsel", "-M", "malta", "-cpu", "24Kc", "-m", self._megabytes]
+        command += ["-rtc", "base=2000-01-01", "-no-reboot"]
+        command += ["-nodefaults", "-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci"]
         command += ["-netdev", "tap,id=wan,ifname=tap0,script=no,downscript=no"]
         command += ["-device", f"virtio-net-pci,netdev=wan,romfile=,mac={self.mac}"]
         command += ["-kernel", next(self._kernel.glob("boot/vmlinuz-*")), "-initrd", self.directory / "initramfs"]
