@@ -66,7 +66,7 @@ class Board:
             shutil.copytree(debian.unpacked(package), rom, symlinks=True, ignore=unneeded, dirs_exist_ok=True)
         for layer in layers:
             shutil.copytree(HERE / layer, rom, dirs_exist_ok=True)
-        for name in ["dev", "proc", "sys", "tmp", "root", "usr/bin", "usr/sbin", "lib/modules"]:
+        for name in ["dev", "proc", "sys", "tmp", "rom", "root", "usr/bin", "usr/sbin", "lib/modules"]:
             (rom / name).mkdir(parents=True, exist_ok=True)
         shutil.rmtree(rom / "var", ignore_errors=True)
         (rom / "var").symlink_to("tmp")

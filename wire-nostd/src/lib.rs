@@ -24,6 +24,7 @@ pub mod link;
 pub mod node;
 pub mod plane;
 pub mod policy;
+pub mod release;
 pub mod secretstream;
 pub mod ssh;
 pub mod stream;
