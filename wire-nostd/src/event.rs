@@ -68,6 +68,7 @@ json_struct! {
         instance "instance": u64,
         policy "policy": List<'a, Text<'a>>,
         urls "urls": List<'a, Text<'a>>,
+        update "update": Option<crate::release::Report<'a>>,
     }
 
     pub struct Runtime<'a> {
