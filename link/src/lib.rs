@@ -1,1 +1,18 @@
-//! Shared std code.
+//! The std code that Limpet's agent and plane share: dialing, TLS, HTTP, WebSockets and streams.
+
+mod dial;
+mod endpoint;
+pub mod files;
+pub mod http;
+mod mux;
+pub mod pump;
+pub mod socket;
+mod stream;
+mod system;
+pub mod tls;
+
+pub use dial::{Conn, DialError, Dialer, Io, tune};
+pub use endpoint::{Endpoint, Security};
+pub use mux::{Mux, Packet};
+pub use stream::{Chunk, Reset, Stream};
+pub use system::{now, printable, random, timeout};
