@@ -6,17 +6,21 @@ use super::{FromJson, Text, ToJson, Value};
 
 /// Splits a number into its whole part and whether a fraction is left. Exponents are not read: no peer writes them
 /// for these magnitudes, and a float parser is large on MIPS.
-fn whole_part(value: Value<'_>) -> Option<(i64, bool)> {
+fn whole_part(value: Value<'_>) -> Option<(&str, bool)> {
     let (whole, fraction) = value.as_str().split_once('.').unwrap_or((value.as_str(), ""));
     fraction.bytes().all(|byte| byte.is_ascii_digit()).then_some(())?;
-    Some((whole.parse().ok()?, fraction.bytes().any(|byte| byte != b'0')))
+    Some((whole, fraction.bytes().any(|byte| byte != b'0')))
 }
 
 macro_rules! integers {
     ($($int:ty),*) => {$(
         impl FromJson<'_> for $int {
             fn from_json(value: Value<'_>) -> Option<Self> {
-                whole_part(value).filter(|(_, fraction)| !fraction)?.0.try_into().ok()
+                let (whole, _) = whole_part(value).filter(|(_, fraction)| !fraction)?;
+                match whole.parse::<u64>() {
+                    Ok(number) => number.try_into().ok(),
+                    Err(_) => whole.parse::<i64>().ok()?.try_into().ok(),
+                }
             }
         }
 
@@ -51,8 +55,8 @@ pub struct RoundedUp(pub u64);
 
 impl FromJson<'_> for RoundedUp {
     fn from_json(value: Value<'_>) -> Option<Self> {
-        let (whole, fraction) = whole_part(value).filter(|_| !value.as_str().starts_with('-'))?;
-        Some(Self(whole.unsigned_abs() + u64::from(fraction))).filter(|number| number.0 > 0)
+        let (whole, fraction) = whole_part(value)?;
+        Some(Self(whole.parse::<u64>().ok()?.checked_add(fraction.into())?)).filter(|number| number.0 > 0)
     }
 }
 
