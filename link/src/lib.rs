@@ -10,6 +10,7 @@ pub mod socket;
 mod stream;
 mod system;
 pub mod tls;
+pub mod transfer;
 
 pub use dial::{Conn, DialError, Dialer, Io, tune};
 pub use endpoint::{Endpoint, Security};
