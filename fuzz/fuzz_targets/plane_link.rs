@@ -1,0 +1,3 @@
+#![no_main]
+
+limpet_fuzz::target!();
