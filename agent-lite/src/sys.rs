@@ -1,0 +1,54 @@
+//! The agent's only `unsafe` code.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+/// Makes a command outlive the agent: it gets a session of its own and, under procd, leaves the service's cgroup,
+/// which procd kills as a whole.
+pub fn detach(command: &mut Command) -> &mut Command {
+    let under_procd = std::env::var_os("LIMPET_AGENT_SUPERVISOR").is_some_and(|name| name == "procd");
+    let root_cgroup =
+        under_procd.then(|| File::options().write(true).open("/sys/fs/cgroup/cgroup.procs").ok()).flatten();
+    let leave = move || {
+        if let Some(members) = &root_cgroup {
+            let _ = rustix::io::write(members, b"0");
+        }
+        rustix::process::setsid()?;
+        heed_signals();
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure makes only async-signal-safe system calls, and allocates nothing.
+    unsafe { command.pre_exec(leave) }
+}
+
+/// Starts a command as the leader of a new session on this terminal.
+pub fn spawn_on_terminal(command: &mut Command, terminal: OwnedFd) -> io::Result<Child> {
+    let take_terminal = || {
+        rustix::process::setsid()?;
+        rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        Ok(())
+    };
+    command.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+    // SAFETY: as in `detach`.
+    unsafe { command.pre_exec(take_terminal) }.spawn()
+}
+
+/// A shell starts background jobs with some signals ignored, and that is inherited: Ctrl-C would do nothing in a pane.
+fn heed_signals() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+        // SAFETY: the default action runs none of our code.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}
+
+/// Sets the variables that an init system leaves out. Call it before any thread starts.
+pub fn complete_environment() {
+    for (name, value) in crate::programs::missing_environment() {
+        // SAFETY: the process has one thread, so nothing reads the environment meanwhile.
+        unsafe { std::env::set_var(name, value) };
+    }
+}
