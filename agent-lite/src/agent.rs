@@ -20,7 +20,7 @@ use crate::files::Uploads;
 use crate::home::Home;
 use crate::panes::Panes;
 use crate::settings::Maintenance;
-use crate::{Context, Result, child, enroll, json, link, log, undo};
+use crate::{Context, Result, child, enroll, firstboot, json, link, log, service, undo, update};
 
 /// How long a link that is being closed may take to send what it holds.
 const FLUSH_MS: u64 = 2000;
@@ -49,6 +49,7 @@ pub struct Agent {
     pub home: Home,
     /// Random for each run, which is how the plane tells clones apart.
     pub instance: u64,
+    pub started_ms: u64,
     pub queue: Queue,
     pub panes: Panes,
     pub uploads: Uploads,
@@ -87,6 +88,9 @@ impl Link {
 
 /// `limpet-agent run`.
 pub fn run(home: Home) -> Result {
+    if service::is_supervised() {
+        firstboot::settle(&home);
+    }
     let config = Config::load(&home)?;
     home.prepare_run()?;
     let lock = home.lock()?;
@@ -96,9 +100,11 @@ pub fn run(home: Home) -> Result {
     log::info(&format!("limpet-agent {} starting as {}", crate::version(), config.name));
     enroll::wait_for_entropy();
     undo::resume(&home);
+    update::tidy(&home);
     let agent: &'static Agent = Box::leak(Box::new(Agent {
         // JavaScript reads 53 bits.
         instance: u64::from_le_bytes(limpet_link::random()) >> 11,
+        started_ms: limpet_link::now().wall_ms,
         queue: Queue::new(),
         panes: Panes::default(),
         uploads: Uploads::default(),
@@ -123,6 +129,15 @@ pub fn run(home: Home) -> Result {
     last_act()
 }
 
+/// Starts a task that calls `handler` at each signal on a `signal_pipe`.
+pub fn serve_signals(pipe: Async<std::os::unix::net::UnixStream>, handler: impl Fn() + 'static) {
+    spawn(async move {
+        while pipe.read_with(|mut pipe| pipe.read(&mut [0; 64])).await.is_ok() {
+            handler();
+        }
+    });
+}
+
 type Handler = fn(&'static Agent);
 
 struct Signals(Vec<(std::os::unix::net::UnixStream, Handler)>);
@@ -144,12 +159,7 @@ impl Signals {
 
     fn serve(self, agent: &'static Agent) -> std::io::Result<()> {
         for (pipe, handler) in self.0 {
-            let pipe = Async::new(pipe)?;
-            spawn(async move {
-                while pipe.read_with(|mut pipe| pipe.read(&mut [0; 64])).await.is_ok() {
-                    handler(agent);
-                }
-            });
+            serve_signals(Async::new(pipe)?, move || handler(agent));
         }
         Ok(())
     }

@@ -36,18 +36,6 @@ pub fn arch() -> &'static str {
     }
 }
 
-/// The Rust target of the static agent that suits this board.
-pub fn target() -> String {
-    let (cpu, abi) = match arch() {
-        "arm" if cfg!(target_abi = "eabi") => ("armv7", "eabi"),
-        "arm" if cfg!(target_feature = "v7") => ("armv7", "eabihf"),
-        "arm" => ("arm", "eabihf"),
-        "mipsel" => ("mipsel", ""),
-        _ => (ARCH, ""),
-    };
-    format!("{cpu}-unknown-linux-musl{abi}")
-}
-
 pub fn model() -> String {
     let files = ["/tmp/sysinfo/model", "/proc/device-tree/model", "/sys/class/dmi/id/product_name"];
     let named = files.iter().map(|path| tidy(&read(path))).find(|model| !model.is_empty());

@@ -23,7 +23,9 @@ use crate::agent::{Agent, Link, spawn};
 use crate::config::{self, Config};
 use crate::policy::Policy;
 use crate::settings::{self, Maintenance};
-use crate::{Result, board, exec, files, json, link, log, panes, programs, strings, tcp, texts, transfer};
+use crate::{
+    Result, board, exec, files, json, link, log, panes, programs, service, strings, tcp, texts, transfer, update,
+};
 
 const MAX_QUEUED_BYTES: usize = 4 << 20;
 const MAX_CACHED: usize = 256;
@@ -61,6 +63,9 @@ pub fn receive(agent: &'static Agent, link: &Rc<Link>, verified: &Verified<'_>) 
     let answer_now = |outcome| Some(agent.queue.answer(agent, verified.jti, outcome));
     let Some(command) = &verified.command else { return answer_now(Err(UNSUPPORTED.into())) };
     log::debug(format_args!("command {}", command.name()));
+    if !matches!(command, Command::Update { .. } | Command::Rekey { .. }) {
+        update::accepted();
+    }
     if let Some((id, priority)) = command.stream() {
         let stream = link.mux.accept(id, priority).map_err(|reset| reset.0);
         let allowed = Policy::check(&agent.home, command).and(stream);
@@ -200,6 +205,10 @@ async fn execute(agent: &'static Agent, link: &Rc<Link>, command: Command<'_>) -
             })?;
             agent.relink("key rotated");
             return Ok(None);
+        }
+        Command::Update { .. } => return update::command(agent, link, command).await,
+        Command::Service { verb, force } => {
+            return service::command(agent, &verb.to_string(), force == Some(true)).await;
         }
         Command::Detect { specs, env_names } => programs::detect(specs, env_names).await?,
         _ => return panes::execute(agent, link, command).await,

@@ -10,11 +10,12 @@ use limpet_wire::json::{self, Object, Text};
 use limpet_wire::json_struct;
 use limpet_wire::kx::{Key, KeyPair};
 use limpet_wire::link::Profile;
+use limpet_wire::release::PublisherKey;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::config::{self, Config, Route};
 use crate::home::{FORMAT, Home};
-use crate::{Context, Result, board, log};
+use crate::{Context, Result, board, log, update};
 
 pub const IDENTITY: &str = "identity.json";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,6 +26,9 @@ pub struct Enrollment {
     pub route: Route,
     pub setup_key: String,
     pub name: Option<String>,
+    /// Added to the hostname when there is no name, to tell apart boards flashed from one image.
+    pub suffix: Option<String>,
+    pub publisher: Option<PublisherKey>,
     pub tmux: bool,
 }
 
@@ -80,7 +84,8 @@ impl Enrollment {
         // Stored first: a key that the plane knows must never be lost, and a full disk must not spend the setup key.
         home.store(IDENTITY, &Identity { link_pair: Some(link_pair), ..identity }).map_err(Failure::Retry)?;
         let (hostname, joined) = (board::hostname(), self.route.fingerprint.is_some());
-        let name = self.name.as_deref().unwrap_or(&hostname);
+        let usual_name = self.suffix.as_ref().map_or_else(|| hostname.clone(), |suffix| format!("{hostname}-{suffix}"));
+        let name = self.name.as_deref().unwrap_or(&usual_name);
         let request = crate::json(&Request {
             setup_key: self.setup_key.trim().into(),
             name: name.into(),
@@ -99,6 +104,10 @@ impl Enrollment {
             let failure = match self.post(&endpoint, &request).await {
                 Ok(reply) => {
                     let enrolled = self.accept(&reply, &endpoint, name, link_pair)?;
+                    self.publisher
+                        .iter()
+                        .try_for_each(|key| update::pin_publisher(home, key))
+                        .map_err(Failure::Retry)?;
                     enrolled.config.save(home).map_err(Failure::Retry)?;
                     let _harmless_if_left = home.store(IDENTITY, &Identity { link_pair: None, ..identity });
                     return Ok(enrolled);

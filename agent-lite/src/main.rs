@@ -9,6 +9,7 @@ mod config;
 mod enroll;
 mod exec;
 mod files;
+mod firstboot;
 mod home;
 mod keeper;
 mod link;
@@ -16,11 +17,13 @@ mod log;
 mod panes;
 mod policy;
 mod programs;
+mod service;
 mod settings;
 mod sys;
 mod tcp;
 mod transfer;
 mod undo;
+mod update;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -59,7 +62,7 @@ pub fn strings<'a>(list: List<'a, Text<'a>>) -> Vec<String> {
 }
 
 pub fn version() -> &'static str {
-    env!("CARGO_PKG_VERSION")
+    update::stamp().version
 }
 
 fn main() -> ExitCode {

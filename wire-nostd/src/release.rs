@@ -93,10 +93,25 @@ pub struct Stamp<'a> {
 }
 
 impl<'a> Stamp<'a> {
+    const PREFIX: &'static str = "limpet-agent-stamp/1 ";
+    const LENGTH: usize = 96;
+
+    pub const fn line(self) -> [u8; Stamp::LENGTH] {
+        let mut line = [b'\n'; Stamp::LENGTH];
+        let mut rest: &mut [u8] = &mut line;
+        let mut parts: &[&str] = &[Self::PREFIX, self.version, " ", self.target];
+        while let [part, later @ ..] = parts {
+            let (place, after) = rest.split_at_mut(part.len());
+            place.copy_from_slice(part.as_bytes());
+            (rest, parts) = (after, later);
+        }
+        line
+    }
+
     pub fn find(binary: &'a [u8]) -> Option<Self> {
         (0..binary.len()).find_map(|at| {
-            let rest = binary[at..].strip_prefix(b"limpet-agent-stamp/1 ")?;
-            let line = &rest[..rest.iter().take(96).position(|&byte| byte == b'\n')?];
+            let rest = binary[at..].strip_prefix(Self::PREFIX.as_bytes())?;
+            let line = &rest[..rest.iter().take(Self::LENGTH).position(|&byte| byte == b'\n')?];
             let (version, target) = str::from_utf8(line).ok()?.split_once(' ')?;
             (is_version(version) && is_target(target)).then_some(Self { version, target })
         })

@@ -2,22 +2,23 @@
 
 mod settings;
 mod status;
+mod upkeep;
 
 use std::io::Write;
 use std::path::Path;
 
-use lexopt::{Arg, Parser};
+use lexopt::{Arg, Parser, ValueExt};
 use limpet_wire::PROTOCOL_VERSION;
 
 use crate::home::Home;
-use crate::{Result, agent, keeper, sys, undo};
+use crate::{Result, agent, keeper, sys, undo, update};
 
 const HELP: &str = "\
 limpet-agent keeps this board linked to a Limpet plane.
 
   enroll JOIN [--name N]          join a plane, with the line from `limpet key create` (- reads it from stdin)
   enroll --server URL --key KEY   join any protocol 14 plane
-      [--proxy URL] [--panes keeper|tmux] [--insecure-http] [--force]
+      [--publisher KEY] [--proxy URL] [--panes keeper|tmux] [--insecure-http] [--force]
   run                             keep the link up, in the foreground
   status [--probe] [--json]       show the state; --probe also tries a handshake
   configure [--key KEY] [--server URL]... [--proxy URL|none] [--panes keeper|tmux]
@@ -26,6 +27,9 @@ limpet-agent keeps this board linked to a Limpet plane.
   policy set|allow|deny CLASS...  terminal, exec, files, forward, service, update, ssh
   policy forward TARGET...        where tunnels may lead: loopback, any, HOST[:PORT] or NETWORK/BITS[:PORT]
   policy reset
+  service install|uninstall|start|stop|restart|status
+                                  run the agent under systemd or procd
+  update [pin KEY] [--json]       show the last update, or pin the key that must sign the next
   unenroll                        forget the plane and this board's keys
   version
 
@@ -61,6 +65,11 @@ pub fn main() -> Result<(), Failure> {
     match &*verb {
         "keeper" => return Ok(keeper::main(parser.raw_args()?.as_slice())?),
         "undo-timer" => return Ok(undo::main(Path::new(&parser.value()?))?),
+        "update-guard" => {
+            let (version, trial_ms) = (parser.value()?.string()?, parser.value()?.parse()?);
+            return Ok(update::guard(&version, trial_ms, Path::new(&parser.value()?))?);
+        }
+        "update-try" => return Ok(update::start_candidate(&parser.value()?.string()?)?),
         _ => {}
     }
     if verb == "help" || parser.raw_args()?.as_slice().iter().any(|word| word == "--help" || word == "-h") {
@@ -83,6 +92,8 @@ pub fn main() -> Result<(), Failure> {
         "configure" => settings::configure(parser),
         "maintenance" => settings::maintenance(parser),
         "policy" => settings::policy(parser),
+        "service" => upkeep::service(parser),
+        "update" => upkeep::update(parser),
         "unenroll" => settings::unenroll(parser),
         // Not repeated: it may be a join string, which holds a secret.
         _ => Err(Failure::Usage("there is no such verb".into())),

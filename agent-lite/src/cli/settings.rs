@@ -16,7 +16,7 @@ use crate::enroll::{self, Enrollment};
 use crate::home::Home;
 use crate::policy::{self, Policy, Target};
 use crate::settings::{self, Maintenance};
-use crate::{Context, Result, agent, json, link};
+use crate::{Context, Result, agent, json, link, update};
 
 fn usage<T>(message: &str) -> Result<T, Failure> {
     Err(Failure::Usage(message.into()))
@@ -31,7 +31,7 @@ fn secret(word: String) -> Result<String> {
 }
 
 pub fn enroll(parser: Parser) -> Result<(), Failure> {
-    let valued = ["name", "server", "key", "proxy", "panes"];
+    let valued = ["name", "server", "key", "proxy", "panes", "publisher"];
     let arguments = Arguments::read(parser, &["insecure-http", "force"], &valued, 16)?;
     let mut enrollment = Enrollment { name: arguments.get("name"), ..Enrollment::default() };
     enrollment.route.insecure_http = arguments.has("insecure-http");
@@ -44,6 +44,7 @@ pub fn enroll(parser: Parser) -> Result<(), Failure> {
         _ => return usage("enroll takes a join string, or else --server and --key"),
     }
     enrollment.route.set_proxy(&arguments.get("proxy").unwrap_or_default())?;
+    enrollment.publisher = arguments.get("publisher").map(|key| update::parse_publisher(&key)).transpose()?;
     enrollment.tmux = config::wants_tmux(arguments.get("panes").as_deref().unwrap_or("keeper"))?;
     let home = Home::locate()?;
     if Config::exists(&home) && !arguments.has("force") {

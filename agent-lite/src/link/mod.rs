@@ -21,7 +21,7 @@ pub use self::probe::probe;
 use crate::agent::Agent;
 use crate::config::Config;
 use crate::home::{FORMAT, Home};
-use crate::{Result, child, log};
+use crate::{Result, child, log, update};
 
 json_struct! {
     /// What the running agent leaves in RAM for `status`.
@@ -149,7 +149,10 @@ async fn try_each_url(agent: &'static Agent, ring: &mut Option<Box<JtiRing>>, co
         match Reaction::to(code, config.profile, established) {
             Reaction::Redial => {}
             Reaction::DropPin => remember(agent, &|config| config.plane_link_key = None),
-            Reaction::RollBackAndExit => agent.stop("shutdown", || Err(account + "; update the agent")),
+            Reaction::RollBackAndExit => {
+                update::refused();
+                agent.stop("shutdown", || Err(account + "; update the agent"));
+            }
             Reaction::Exit => agent.stop("shutdown", || Err(account + "; another agent uses this board's identity")),
         }
         if established {

@@ -21,7 +21,7 @@ use super::{Dialed, remember};
 use crate::agent::{self, Agent, HangUp, Link};
 use crate::config::Config;
 use crate::policy::Policy;
-use crate::{board, commands, json, log, panes, programs, texts, undo};
+use crate::{board, commands, json, log, panes, programs, service, texts, undo, update};
 
 /// How far the receive windows of all streams together may grow.
 const WINDOW_BUDGET: u32 = 1 << 20;
@@ -161,6 +161,9 @@ impl socket::Session for Session<'_> {
             return Ok(());
         }
         self.beats = self.beats.wrapping_add(1);
+        if self.config.profile == Profile::Plain && self.beats >= update::QUIET_BEATS {
+            update::accepted();
+        }
         match self.config.profile {
             Profile::Limpet1 if self.beats.is_multiple_of(BEATS_PER_HEALTH) => {
                 self.send(Packet::frame(&Frame::Health(board::health(&self.agent.home))), out);
@@ -181,31 +184,34 @@ impl socket::Session for Session<'_> {
 
 fn ready(agent: &Agent, config: &Config) -> String {
     let (hostname, data_dir, home_dir) = (board::hostname(), agent.home.data(), programs::user_home());
-    let binary = std::env::current_exe().unwrap_or_default();
+    let binary = update::install::installed().unwrap_or_default();
     let maintenance = agent.share_maintenance();
-    let (model, firmware, target, boot_id) = (board::model(), board::firmware(), board::target(), board::boot_id());
+    let (model, firmware, target, boot_id) =
+        (board::model(), board::firmware(), update::stamp().target, board::boot_id());
     let policy = Policy::load(&agent.home).map(|policy| policy.class_names()).unwrap_or_default();
     let urls = texts(&config.route.urls);
+    let last_update = update::stored_record(&agent.home);
     let board = Board {
         model: model.as_str().into(),
         firmware: firmware.as_str().into(),
-        target: target.as_str().into(),
+        target: target.into(),
         boot_id: boot_id.as_str().into(),
         instance: agent.instance,
         policy: List::Of(&policy),
         urls: List::Of(&urls),
-        update: None,
+        update: update::report(&last_update),
     };
-    json(&Ready {
+    let (data_dir, binary) = (data_dir.to_string_lossy(), binary.to_string_lossy());
+    let ready = Ready {
         kind: ReadyTag,
         agent_version: Some(crate::version().into()),
         protocol_version: PROTOCOL_VERSION,
         os: "linux".into(),
         arch: board::arch().into(),
         hostname: hostname.as_str().into(),
-        data_dir: (*data_dir.to_string_lossy()).into(),
+        data_dir: (*data_dir).into(),
         capabilities: List::Of(&["uploads".into()]),
-        self_invoke: Some(SelfInvoke { command: (*binary.to_string_lossy()).into(), args: List::Of(&[]) }),
+        self_invoke: Some(SelfInvoke { command: (*binary).into(), args: List::Of(&[]) }),
         home_dir: Some(home_dir.as_str().into()),
         runtime: Lenient(None),
         maintenance: Lenient(
@@ -214,7 +220,8 @@ fn ready(agent: &Agent, config: &Config) -> String {
                 .map(|state| event::Maintenance { on: state.on, changed_at: (*state.changed_at).into() }),
         ),
         board: Lenient((config.profile == Profile::Limpet1).then_some(board)),
-    })
+    };
+    service::with_runtime(agent, |runtime| json(&Ready { runtime: Lenient(Some(runtime)), ..ready }))
 }
 
 /// A session that only says why there cannot be one.
