@@ -41,7 +41,7 @@ def cross_toml() -> str:
     std_crates = CARGO_ENV["CARGO_UNSTABLE_BUILD_STD"].split(",")
     for target in TARGETS.values():
         lines += ["", f"[target.{target.triple}]", f"build-std = {json.dumps(std_crates)}", "env.passthrough = ["]
-        lines += [f'    "{name}={value}",' for name, value in target.agent_env().items()]
+        lines += [f"    {json.dumps(f'{name}={value}')}," for name, value in target.agent_env().items()]
         lines += ["]"]
     return "\n".join(lines) + "\n"
 
