@@ -180,7 +180,8 @@ pub fn check_plane(input: &[u8]) -> bool {
                 registered = true;
             }
             Ok(plane::Step::Ready(_, hold)) => {
-                assert_eq!((action == b't', rekeyed), (pin.is_none(), profile == Profile::Limpet1), "an unproven node");
+                assert_eq!(action == b't', pin.is_none(), "plaintext on a pinned row");
+                assert!(rekeyed || profile == Profile::Plain, "an unproven node");
                 assert!(hold.is_some() || pin.is_some(), "a downgrade went live");
                 assert!(held.replace(hold.is_some()).is_none(), "the gates ran twice");
             }

@@ -1,6 +1,7 @@
 """Link keys, sealed streams and signed envelopes."""
 
 import base64
+import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -108,6 +109,11 @@ def public_jwk(text):
     assert (key["kty"], key["crv"], key.has_private) == ("EC", "P-256", False), text
     key.get_op_key("verify")  # Refuses a point that is off the curve.
     return key
+
+
+def keys_fingerprint(control_key, link_public):
+    point = link_key(control_key["x"]) + link_key(control_key["y"])
+    return hashlib.sha256(b"limpet/1 keys" + point + link_public).digest()[:16]
 
 
 def sign(key, claims, header=None):

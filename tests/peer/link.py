@@ -43,6 +43,7 @@ class Link:
         self.sock, self._protocol = sock, protocol
         self.sealer = self.opener = None
         self.sent = []  # Every message as it went on the wire, for replays.
+        self.rekeyed, self.frames = False, []
         self.answer_pings = True
         self._inbox = queue.Queue()
         self._writing = threading.RLock()
@@ -108,9 +109,14 @@ class Link:
         return message
 
     def receive(self, timeout=PATIENCE):
-        message = self.receive_wire(timeout)
-        assert isinstance(message, bytes if self.opener else str), f"wrong kind of frame: {message!r}"
-        return json.loads(self.opener.open(message) if self.opener else message)
+        """The next JSON message. The binary frames of limpet/1, which start below any JSON, go to `frames`."""
+        while True:
+            message = self.receive_wire(timeout)
+            assert isinstance(message, bytes if self.opener else str), f"wrong kind of frame: {message!r}"
+            plaintext = self.opener.open(message) if self.opener else message
+            if not (self.rekeyed and plaintext < b"\t"):
+                return json.loads(plaintext)
+            self.frames.append(plaintext)
 
     def closed(self, timeout=PATIENCE):
         """Discards frames until the other side closes, and returns its (code, reason)."""

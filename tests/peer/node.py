@@ -159,7 +159,6 @@ class PlaneSocket(Link):
 
     node = ephemeral = keys = None
     seq = 0
-    rekeyed = False
 
     def send_kx(self, **changes):
         self.ephemeral = KeyPair.generate()

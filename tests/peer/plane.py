@@ -48,6 +48,11 @@ class Plane:
         for link in self._open:
             link.drop()
 
+    def join_string(self):
+        """Enrolls a node as limpet/1. The fingerprint's first half is for TLS, which this plane does not speak."""
+        fingerprint = bytes(16) + crypto.keys_fingerprint(self.signing_key, self.static.public)
+        return f"limpet1,{self.url},{self.setup_key},{crypto.b64url(fingerprint)}"
+
     def socket(self, timeout=PATIENCE):
         """The node's next socket, just upgraded."""
         try:
@@ -79,7 +84,7 @@ class Plane:
             "controlPublicKey": self.signing_key.export_public(),
             "controlEncryptPublicKey": self.static.text,
             "wsUrl": self.url.replace("http", "ws", 1) + "/ws/node",
-        }
+        } | ({"profile": "limpet/1"} if request.get("profile") == "limpet/1" else {})
 
 
 def error(status, code):
@@ -126,6 +131,7 @@ class NodeSocket(Link):
         publics = crypto.link_key(self.node_ephemeral), crypto.link_key(self.plane.pin)
         self.keys = self.keys.rekeyed_by_plane(ephemeral, *publics)
         self.use_keys(self.keys.to_node, self.keys.to_plane)
+        self.rekeyed = True
         self.standing_claims["link"] = self.node_ephemeral
 
     def claims(self, cmd, **changes):
