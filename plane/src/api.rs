@@ -1,0 +1,37 @@
+//! Every route, and the OpenAPI document that is generated from them.
+
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use utoipa::openapi::{Info, OpenApiBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::plane::Plane;
+use crate::server::ApiError;
+use crate::{console, events, nodes, panes, people};
+
+pub type Routes = OpenApiRouter<&'static Plane>;
+
+/// The largest JSON body.
+const MAX_BODY: usize = 1 << 20;
+
+fn routes() -> Routes {
+    Routes::with_openapi(OpenApiBuilder::new().info(Info::new("Limpet", env!("CARGO_PKG_VERSION"))).build())
+        .merge(events::routes())
+        .merge(nodes::routes())
+        .merge(panes::routes())
+        .merge(people::routes())
+}
+
+pub fn router(plane: &'static Plane) -> Router {
+    // Built again for each request, since an idle plane has no use for it.
+    let document =
+        || async { ([(CONTENT_TYPE, "application/json")], routes().into_openapi().to_json().unwrap_or_default()) };
+    Router::from(routes())
+        .route("/api/openapi.json", get(document))
+        .merge(console::routes())
+        .fallback(|| async { ApiError::not_found("no such route; /api/openapi.json lists them") })
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+        .with_state(plane)
+}

@@ -1,0 +1,130 @@
+//! The operator's command line. Every verb but `serve` and `demo` is a client of the API.
+
+pub mod client;
+mod demo;
+pub mod exec;
+mod keys;
+mod login;
+mod node;
+pub mod nodes;
+pub mod output;
+mod panes;
+mod programs;
+mod serve;
+mod terminal;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+pub use client::Client;
+
+const EXAMPLES: &str = "Examples:
+  limpet demo                       try it, with this machine as the board
+  limpet serve                      run a plane
+  limpet key create                 print the line that enrolls a board
+  limpet shell router-7             open a terminal; Ctrl-] detaches
+  limpet exec router-7 -- uptime    run one command";
+
+/// Terminals, commands, files and tunnels for boards behind NAT.
+#[derive(Parser)]
+#[command(name = "limpet", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    globals: Globals,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Globals {
+    /// The plane's state [default: /var/lib/limpet for root, else ~/.local/share/limpet]
+    #[arg(long, env = "LIMPET_DATA_DIR", global = true, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Print JSON alone on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Globals {
+    pub fn data_dir(&self) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(|| match rustix::process::geteuid().is_root() {
+            true => "/var/lib/limpet".into(),
+            false => user_dir("XDG_DATA_HOME", ".local/share"),
+        })
+    }
+}
+
+/// Limpet's folder below an XDG base directory.
+fn user_dir(variable: &str, default: &str) -> PathBuf {
+    let named = std::env::var_os(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    named.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(default)).join("limpet")
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Run a loopback plane with this machine enrolled as `demo`
+    Demo(demo::Args),
+    /// Run the plane
+    Serve(serve::Args),
+    /// Use a plane on another machine
+    Login(login::Args),
+    /// Make, list and revoke setup keys
+    #[command(subcommand)]
+    Key(keys::Verb),
+    /// List nodes
+    Nodes(nodes::Args),
+    /// Inspect or change one node
+    #[command(subcommand)]
+    Node(node::Verb),
+    /// Open a terminal on a node
+    Shell(panes::Shell),
+    /// List terminals
+    Panes,
+    /// Join a terminal
+    Attach(panes::Attach),
+    /// End a terminal
+    Kill { pane: String },
+    /// Run a command on a node
+    Exec(exec::Args),
+    /// Define what terminals may run besides the login shell
+    #[command(subcommand)]
+    Program(programs::Verb),
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let Cli { globals, verb } = Cli::parse();
+    crate::runtime::run(run(&globals, verb)).unwrap_or_else(|error| {
+        output::warn(format_args!("limpet: {}", limpet_link::printable(&format!("{error:#}"))));
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(globals: &Globals, verb: Verb) -> Result<ExitCode> {
+    let client = || Client::new(globals);
+    match verb {
+        Verb::Shell(args) => return panes::shell(&client()?, args).await,
+        Verb::Attach(args) => return panes::attach(&client()?, args).await,
+        Verb::Exec(args) => return exec::run(&client()?, globals, args).await,
+        Verb::Demo(args) => demo::run(globals, args).await,
+        Verb::Serve(args) => serve::run(globals, args).await,
+        Verb::Login(args) => login::run(args).await,
+        Verb::Key(verb) => keys::run(&client()?, globals, verb).await,
+        Verb::Nodes(args) => nodes::run(&client()?, globals, args).await,
+        Verb::Node(verb) => node::run(&client()?, globals, verb).await,
+        Verb::Panes => panes::list(&client()?, globals).await,
+        Verb::Kill { pane } => panes::kill(&client()?, &pane).await,
+        Verb::Program(verb) => programs::run(&client()?, globals, verb).await,
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "limpet", &mut script);
+            output::say(String::from_utf8_lossy(&script));
+            Ok(())
+        }
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

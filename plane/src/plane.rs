@@ -1,0 +1,83 @@
+//! The state that every part of a running plane shares.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_broadcast::{InactiveReceiver, Receiver, Sender};
+use limpet_link::{Endpoint, Security, files};
+use smol::Timer;
+
+use crate::keys::Keys;
+use crate::nodes::Nodes;
+use crate::panes::Panes;
+use crate::runtime::spawn;
+use crate::store::Store;
+
+const SWEEP: Duration = Duration::from_secs(60);
+
+/// Lives as long as the process, so tasks and handlers hold it as `&'static Plane`.
+pub struct Plane {
+    pub settings: Settings,
+    pub keys: Keys,
+    pub store: Store,
+    pub nodes: Nodes,
+    pub panes: Panes,
+    changes: (Sender<Change>, InactiveReceiver<Change>),
+}
+
+pub struct Settings {
+    pub data_dir: PathBuf,
+    /// Where boards dial, in order. There is at least one, and browsers use the first.
+    pub urls: Vec<Endpoint>,
+    /// How long a node that fails a gate stays connected for a rescue.
+    pub hold: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The node with this id was added, changed or deleted.
+    Node(String),
+    Panes,
+}
+
+impl Plane {
+    pub fn open(settings: Settings) -> Result<&'static Self> {
+        let dir = &settings.data_dir;
+        files::create_private_dir(dir)
+            .with_context(|| format!("cannot create {}; name another folder with --data-dir", dir.display()))?;
+        let keys = Keys::open(dir, !dir.join("store").exists())?;
+        let store = Store::open(&dir.join("store"))?;
+        let (nodes, panes) = (Nodes::load(&store)?, Panes::load(&store)?);
+        let (mut sender, receiver) = async_broadcast::broadcast(1024);
+        sender.set_overflow(true);
+        let changes = (sender, receiver.deactivate());
+        let plane: &Self = Box::leak(Box::new(Self { settings, keys, store, nodes, panes, changes }));
+        spawn(async {
+            loop {
+                Timer::after(SWEEP).await;
+                crate::panes::sweep(plane);
+            }
+        })
+        .detach();
+        Ok(plane)
+    }
+
+    pub fn announce(&self, change: Change) {
+        let _nobody_watching = self.changes.0.try_broadcast(change);
+    }
+
+    /// Changes from now on. A watcher that falls 1,024 behind gets `Overflowed`, and must look afresh.
+    pub fn watch(&self) -> Receiver<Change> {
+        self.changes.0.new_receiver()
+    }
+
+    pub fn public_url(&self) -> &Endpoint {
+        &self.settings.urls[0]
+    }
+
+    /// Whether browsers reach the plane over TLS, its own or a proxy's.
+    pub fn is_https(&self) -> bool {
+        self.public_url().security != Security::Clear
+    }
+}
