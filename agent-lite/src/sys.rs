@@ -52,3 +52,13 @@ pub fn complete_environment() {
         unsafe { std::env::set_var(name, value) };
     }
 }
+
+/// rustix asks `dlsym` for newer libc functions, and makes the system call itself when it gets none. musl's MIPS
+/// `dlsym` is assembly that only position-independent code may call, and crashes here. In a static binary it would
+/// find nothing anyway.
+#[cfg(all(target_arch = "mips", target_feature = "crt-static"))]
+// SAFETY: this has the C signature, and null is the answer for a missing symbol.
+#[unsafe(no_mangle)]
+extern "C" fn dlsym(_: *mut libc::c_void, _: *const libc::c_char) -> *mut libc::c_void {
+    std::ptr::null_mut()
+}
