@@ -26,6 +26,7 @@ const MAX_UNSENT: usize = 64;
 /// Traffic above this may have grown the buffers; they are freed once the socket has been calm for `CALM_MS`.
 const BUSY_BYTES: u64 = 4096;
 const CALM_MS: u64 = 2000;
+const CLOSED: &str = "the socket closed";
 
 /// One end of a conversation. An `Err` is the close frame to send.
 pub trait Session {
@@ -196,7 +197,7 @@ impl Driver {
                 break;
             }
             let Poll::Ready(next) = self.socket.inner.poll_next_unpin(cx) else { break };
-            let message = next.ok_or_else(|| Ended::Broken("the socket closed".into()))?.map_err(broken)?;
+            let message = next.ok_or_else(|| Ended::Broken(CLOSED.into()))?.map_err(broken)?;
             let length = message.len();
             let mask = if self.socket.role == Role::Server { 4 } else { 0 };
             self.parsed += (length + mask + [2, 4, 10][usize::from(length > 125) + usize::from(length > 65535)]) as u64;
@@ -250,6 +251,7 @@ impl Driver {
 fn broken(error: Error) -> Ended {
     match error {
         Error::Capacity(_) => Ended::ByUs(Close::too_large()),
+        Error::Io(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => Ended::Broken(CLOSED.into()),
         Error::Io(error) => Ended::Broken(error.to_string()),
         error => Ended::Broken(error.to_string()),
     }

@@ -143,7 +143,10 @@ impl State {
             self.fitted = wanted;
             return Some(Request::Fit(grid));
         }
-        if !self.viewers.iter().any(|viewer| matches!(viewer.phase, Phase::Requested | Phase::Replaying)) {
+        if self.viewers.iter().any(|viewer| matches!(viewer.phase, Phase::Requested | Phase::Replaying)) {
+            // Keys wait for the first screen, or their output could scroll by before anyone is watching.
+            self.in_phase(Phase::Live).next()?;
+        } else {
             let ready = self.in_phase(Phase::Waiting).filter(|viewer| viewer.queued < PACE);
             if ready.map(|viewer| viewer.phase = Phase::Requested).count() > 0 {
                 return Some(Request::Replay);
