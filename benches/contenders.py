@@ -1,8 +1,11 @@
 """Limpet and the reverse SSH tunnels, each as an operator, a VPS and a board."""
 
+import contextlib
+import http.client
 import json
 import os
 import shlex
+import ssl
 import tempfile
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,6 +13,8 @@ from typing import Any, Protocol
 from network import Loopback
 from sandbox import WORK, Argv, Daemon, free_port, run, wait_for, wait_for_listener
 
+ROOT = Path(__file__).resolve().parent.parent
+BINARIES = ROOT / "dist/x86_64-unknown-linux-musl"
 CIPHER, KEY_EXCHANGE = "chacha20-poly1305@openssh.com", "curve25519-sha256"
 
 
@@ -28,31 +33,46 @@ class Contender(Protocol):
 
 
 class Plane:
-    """A plane with TLS on, and a CLI that reaches it as a laptop would."""
+    """A plane with TLS on, and a CLI that reaches it as a laptop would, until the next plane is made."""
 
     def __init__(self, program: Path, address: str = "127.0.0.1", parent: Path = WORK) -> None:
         self.program, self.address, self.port = program, address, free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="limpet-", dir=parent))
         self.start()
         self.empty_rss_kib = self.daemon.memory_kib("Rss")
-        self.fingerprint = self.on_host("key", "create")["join"].rpartition(",")[2]
-        self.token = self.on_host("token", "create", "bench")["token"]
-        self.cli: Argv = ["env", f"HOME={self.folder / 'laptop'}", program]
+        fingerprint = (self.folder / "plane.log").read_text().split("Fingerprint: ")[1].split()[0]
+        as_admin: Argv = ["curl", "-fsS", "--unix-socket", self.folder / "data/api.sock"]
+        self.token = json.loads(run([*as_admin, "--json", '{"name":"bench"}', "http://localhost/api/tokens"]))["token"]
+        os.environ["LIMPET_CONFIG_DIR"] = str(self.folder / "laptop")
+        self.cli: Argv = [program]
         url = f"pinned://127.0.0.1:{self.port}"
-        run([*self.cli, "login", url, "--fingerprint", self.fingerprint, "--token", self.token])
+        run([*self.cli, "login", url, "--fingerprint", fingerprint, "--token", self.token])
 
     def start(self) -> None:
         serve = f"serve --tls pinned --listen 0.0.0.0:{self.port} --public-url https://{self.address}:{self.port}"
         environment = {"LIMPET_DATA_DIR": str(self.folder / "data")}
-        self.daemon = Daemon([self.program, *serve.split()], self.folder / "plane.log", environment)
-        wait_for_listener(self.port)
-
-    def on_host(self, *arguments: str) -> Any:
-        environment = {**os.environ, "LIMPET_DATA_DIR": str(self.folder / "data")}
-        return json.loads(run([self.program, *arguments, "--json"], env=environment))
+        log = self.folder / "plane.log"
+        log.unlink(missing_ok=True)
+        self.daemon = Daemon([self.program, *serve.split()], log, environment)
+        wait_for(lambda: "Fingerprint: " in log.read_text() or self.daemon.process.poll() is not None, "the plane")
+        if self.daemon.process.poll() is not None:
+            raise RuntimeError(f"the plane did not start: {log.read_text()}")
 
     def json(self, *arguments: str) -> Any:
         return json.loads(run([*self.cli, *arguments, "--json"]))
+
+    def api(self, method: str, path: str, body: object = None) -> Any:
+        # The plane's own certificate has no issuer to check, and nothing else runs in this namespace.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        with contextlib.closing(http.client.HTTPSConnection("127.0.0.1", self.port, timeout=60, context=tls)) as client:
+            client.request(method, path, None if body is None else json.dumps(body), headers)
+            response = client.getresponse()
+            text = response.read().decode()
+        if response.status >= 300:
+            raise RuntimeError(f"{method} {path} answered {response.status}: {text}")
+        return json.loads(text or "null")
 
     def online(self) -> int:
         return len(self.json("nodes", "--status", "online"))
@@ -61,10 +81,11 @@ class Plane:
 class Limpet:
     name = "Limpet"
 
-    def __init__(self, path: Loopback, binaries: Path) -> None:
-        self.path, self.plane = path, Plane(binaries / "limpet", path.vps)
-        self.cli, agent = self.plane.cli, binaries / "limpet-agent"
-        home = {"LIMPET_AGENT_HOME": str(self.plane.folder / "agent")}
+    def __init__(self, path: Loopback, program: Path, agent: Path) -> None:
+        self.path, self.plane = path, Plane(program, path.vps)
+        self.cli = self.plane.cli
+        self.home = self.plane.folder / "agent"
+        home = {"LIMPET_AGENT_HOME": str(self.home)}
         join = self.plane.json("key", "create")["join"]
         # Pages of a binary that was just built would count as the process's own dirty memory.
         run(["sync", agent])

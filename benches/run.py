@@ -7,14 +7,15 @@ import lzma
 import statistics
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import sandbox
-from contenders import Contender, Limpet, Tunnel
+from contenders import BINARIES, ROOT, Contender, Limpet, Tunnel
 from measures import MEASURES, Measure, Row, sizes
 from network import Distant, Loopback
 
-DIST = Path(__file__).resolve().parent.parent / "dist"
+DIST = ROOT / "dist"
 CONTENDERS = ["Limpet", "OpenSSH", "Dropbear"]
 NAMES = ["size", "plane", *MEASURES]
 SLOW_LINK_KBIT, SLOW_LINK_MS = 2000, 50
@@ -24,7 +25,7 @@ LINE = "{:<36}{:>6}{:>10}{:>10}{:>10}{:>9}{:>10}  {}"
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"of {', '.join(NAMES)} (default: all)")
-    parser.add_argument("--bin", type=Path, default=DIST / "x86_64-unknown-linux-musl", help="limpet and limpet-agent")
+    parser.add_argument("--bin", type=Path, default=BINARIES, help="limpet and limpet-agent")
     parser.add_argument("--only", action="append", type=str.lower, choices=[name.lower() for name in CONTENDERS])
     parser.add_argument("--rtt", type=int, default=0, metavar="MS", help="round trip to add between board and VPS")
     parser.add_argument("--rounds", type=int, help="samples behind each median")
@@ -95,8 +96,8 @@ def main() -> None:
             path: Loopback = Distant(arguments.rtt or SLOW_LINK_MS, SLOW_LINK_KBIT)
         else:
             path = Distant(arguments.rtt) if arguments.rtt else Loopback()
-        binaries = arguments.bin.resolve()
-        return [Limpet(path, binaries) if name == "Limpet" else Tunnel(path, name) for name in arguments.contenders]
+        binaries = arguments.bin / "limpet", arguments.bin / "limpet-agent"
+        return [Limpet(path, *binaries) if name == "Limpet" else Tunnel(path, name) for name in arguments.contenders]
 
     print(f"{arguments.rtt} ms added; {sizes.file_mb} MB files and forwards; {sizes.flood_mb} MB through terminals")
     print(LINE.format("", "", *CONTENDERS, "Ratio", "Target", ""), flush=True)
@@ -110,7 +111,11 @@ def main() -> None:
             }
             show(Row("Plane with no boards, RSS", "MiB", at_most=16), planes)
         else:
-            worked &= compare(MEASURES[name], contenders(name == "busy"), arguments.rounds or MEASURES[name].rounds)
+            measure = MEASURES[name]
+            if arguments.rtt:
+                # Nobody can halve a round trip, so the ratio targets hold on loopback only.
+                measure = replace(measure, rows=[replace(row, times_better=None) for row in measure.rows])
+            worked &= compare(measure, contenders(name == "busy"), arguments.rounds or measure.rounds)
     sys.exit(0 if worked else 1)
 
 

@@ -17,9 +17,13 @@ PROMPT = b"ready> "
 Argv = Sequence[str | Path]
 
 
+def is_entered() -> bool:
+    return os.environ.get("LIMPET_BENCH_SANDBOX") == "entered"
+
+
 def enter() -> None:
     """Runs this program again in network, mount and PID namespaces of its own, so that nothing outlives it."""
-    if os.environ.get("LIMPET_BENCH_SANDBOX") != "entered":
+    if not is_entered():
         if os.geteuid() != 0:
             sys.exit("The benchmarks need root, for their namespaces and sshd. Run them with sudo.")
         unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
