@@ -3,13 +3,14 @@
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use utoipa::openapi::{Info, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::plane::Plane;
 use crate::server::ApiError;
-use crate::{console, events, nodes, panes, people};
+use crate::{console, events, nodes, panes, people, webproxy};
 
 pub type Routes = OpenApiRouter<&'static Plane>;
 
@@ -22,6 +23,7 @@ fn routes() -> Routes {
         .merge(nodes::routes())
         .merge(panes::routes())
         .merge(people::routes())
+        .merge(webproxy::routes())
 }
 
 pub fn router(plane: &'static Plane) -> Router {
@@ -33,5 +35,7 @@ pub fn router(plane: &'static Plane) -> Router {
         .merge(console::routes())
         .fallback(|| async { ApiError::not_found("no such route; /api/openapi.json lists them") })
         .layer(DefaultBodyLimit::max(MAX_BODY))
+        .layer(from_fn_with_state(plane, people::guard::guard))
+        .layer(from_fn_with_state(plane, webproxy::by_name))
         .with_state(plane)
 }

@@ -33,6 +33,8 @@ async fn events(caller: Caller, State(plane): State<&'static Plane>, upgrade: Up
                         Some(node) => json!({"type": "node", "node": NodeView::of(&node, caller.access(plane, &node))}),
                         None => json!({"type": "nodeGone", "id": id}),
                     }),
+                    Some(Ok(Change::Rights)) if caller.admin().is_ok() => continue,
+                    Some(Ok(Change::Rights)) => Some(json!({"type": "resync"})),
                     Some(Ok(Change::Panes)) => Some(json!({"type": "panes"})),
                     Some(Err(RecvError::Overflowed(_))) => {
                         changes = plane.watch();

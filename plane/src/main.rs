@@ -1,5 +1,6 @@
 //! `limpet`: the plane, and the operator's command line.
 
+mod acme;
 mod api;
 mod carrier;
 mod cli;
@@ -12,8 +13,10 @@ mod people;
 mod plane;
 mod runtime;
 mod server;
+mod setup;
 mod store;
 mod time;
+mod webproxy;
 
 fn main() -> std::process::ExitCode {
     cli::main()

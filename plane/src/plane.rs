@@ -11,8 +11,10 @@ use smol::Timer;
 use crate::keys::Keys;
 use crate::nodes::Nodes;
 use crate::panes::Panes;
+use crate::people::{self, People};
 use crate::runtime::spawn;
 use crate::store::Store;
+use crate::webproxy::{self, Web};
 
 const SWEEP: Duration = Duration::from_secs(60);
 
@@ -23,6 +25,8 @@ pub struct Plane {
     pub store: Store,
     pub nodes: Nodes,
     pub panes: Panes,
+    pub people: People,
+    pub web: Web,
     changes: (Sender<Change>, InactiveReceiver<Change>),
 }
 
@@ -32,6 +36,8 @@ pub struct Settings {
     pub urls: Vec<Endpoint>,
     /// How long a node that fails a gate stays connected for a rescue.
     pub hold: Duration,
+    pub people: people::Options,
+    pub web: webproxy::Options,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +45,8 @@ pub enum Change {
     /// The node with this id was added, changed or deleted.
     Node(String),
     Panes,
+    /// Someone's role or grants changed.
+    Rights,
 }
 
 impl Plane {
@@ -49,10 +57,12 @@ impl Plane {
         let keys = Keys::open(dir, !dir.join("store").exists())?;
         let store = Store::open(&dir.join("store"))?;
         let (nodes, panes) = (Nodes::load(&store)?, Panes::load(&store)?);
+        let (people, web) = (People::load(&store, &settings)?, Web::default());
         let (mut sender, receiver) = async_broadcast::broadcast(1024);
         sender.set_overflow(true);
         let changes = (sender, receiver.deactivate());
-        let plane: &Self = Box::leak(Box::new(Self { settings, keys, store, nodes, panes, changes }));
+        let plane: &Self = Box::leak(Box::new(Self { settings, keys, store, nodes, panes, people, web, changes }));
+        spawn(people::expire(plane)).detach();
         spawn(async {
             loop {
                 Timer::after(SWEEP).await;

@@ -38,6 +38,8 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let remedy = || format!("the demo's agent did not connect; remove {} and run `limpet demo` again", home.display());
     timeout(Duration::from_secs(30), online).await.with_context(remedy)?;
 
+    let link = crate::people::demo_link(plane).map_err(anyhow::Error::msg)?;
+    say(format_args!("Open the console, signed in: {link}"));
     let program = std::env::args().next().unwrap_or("limpet".into());
     let data_dir = globals.data_dir.as_ref().map(|dir| format!(" --data-dir {}", dir.display())).unwrap_or_default();
     say(format_args!(

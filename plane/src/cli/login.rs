@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use limpet_link::{Endpoint, Security, files};
+use limpet_link::{DialError, Endpoint, Security, files, printable};
 use limpet_wire::enroll::Fingerprint;
 use limpet_wire::kx::Key;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{Client, output, user_dir};
+use super::{Client, output, prompt, user_dir};
+use crate::people::CODE_REQUIRED;
 
 const FORMAT: u32 = 1;
 const DIR_VARIABLE: &str = "LIMPET_CONFIG_DIR";
@@ -20,9 +22,12 @@ pub struct Args {
     /// The fingerprint that `limpet serve` printed, for a plane with a certificate of its own
     #[arg(long, allow_hyphen_values = true)]
     fingerprint: Option<String>,
-    /// An API token
+    /// Your name on the plane; asked for unless given
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// An API token, in place of a password
     #[arg(long, env = "LIMPET_TOKEN", hide_env_values = true)]
-    token: String,
+    token: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,18 +75,48 @@ pub async fn run(args: Args) -> Result<()> {
     if !clear && args.fingerprint.is_some() {
         endpoint.security = Security::Pinned;
     }
-    let login = Login {
+    let mut login = Login {
         version: FORMAT,
         url: endpoint.to_string(),
         fingerprint: args.fingerprint,
-        token: args.token.trim().into(),
+        token: args.token.unwrap_or_default().trim().into(),
     };
-    Client::remote(&login)?.get::<serde_json::Value>("/api/programs").await?;
+    if login.token.is_empty() {
+        login.token = ask_for_token(&login, args.user).await?;
+    }
+    let me: Value = Client::remote(&login)?.get("/api/me").await?;
     let dir = Login::dir();
     let content = serde_json::to_vec_pretty(&login)?;
     files::create_private_dir(&dir)
         .and_then(|()| files::write_private(&dir.join("login.json"), &content))
         .with_context(|| format!("cannot save the login in {}", dir.display()))?;
-    output::warn(format_args!("Signed in to {}.", login.url));
+    output::warn(format_args!("Signed in to {} as {}.", login.url, printable(&output::cell(&me["name"]))));
+    Ok(())
+}
+
+async fn ask_for_token(login: &Login, name: Option<String>) -> Result<String> {
+    // A wrong address or certificate is reported before any question.
+    let client = Client::remote(login)?;
+    client.get::<Value>("/api/auth").await?;
+    let name = name.map_or_else(|| prompt::line("Name"), Ok)?;
+    let label = format!("limpet login on {}", rustix::system::uname().nodename().to_string_lossy());
+    let mut offer = json!({"name": name, "password": prompt::secret("Password")?, "label": label});
+    let issued: Value = match client.post("/api/auth/token", &offer).await {
+        Err(refusal) if refusal.to_string().contains(CODE_REQUIRED) => {
+            offer["code"] = prompt::line("One-time code")?.into();
+            client.post("/api/auth/token", &offer).await?
+        }
+        answer => answer?,
+    };
+    Ok(output::cell(&issued["token"]))
+}
+
+pub async fn logout() -> Result<()> {
+    let login = Login::load()?.context("no login is saved here")?;
+    match Client::remote(&login)?.post::<()>("/api/auth/sign-out", ()).await {
+        Err(error) if !matches!(error.downcast_ref(), Some(DialError::Refused(401, _))) => return Err(error),
+        _revoked_now_or_earlier => std::fs::remove_file(Login::dir().join("login.json"))?,
+    }
+    output::warn(format_args!("Signed out of {}.", login.url));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The operator's command line. Every verb but `serve` and `demo` is a client of the API.
 
+mod audit;
 pub mod client;
 mod demo;
 pub mod exec;
@@ -10,8 +11,11 @@ pub mod nodes;
 pub mod output;
 mod panes;
 mod programs;
-mod serve;
+mod prompt;
+pub mod serve;
+mod share;
 mod terminal;
+mod users;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -69,8 +73,12 @@ enum Verb {
     Demo(demo::Args),
     /// Run the plane
     Serve(serve::Args),
+    /// Install the plane as a systemd service, and print a sign-in link
+    Setup(crate::setup::Args),
     /// Use a plane on another machine
     Login(login::Args),
+    /// Revoke the saved login
+    Logout,
     /// Make, list and revoke setup keys
     #[command(subcommand)]
     Key(keys::Verb),
@@ -92,6 +100,19 @@ enum Verb {
     /// Define what terminals may run besides the login shell
     #[command(subcommand)]
     Program(programs::Verb),
+    /// Make a link that opens one terminal with no account
+    Share(share::Args),
+    /// Add users, and grant them access
+    #[command(subcommand)]
+    User(users::Verb),
+    /// Make, list and revoke API tokens
+    #[command(subcommand)]
+    Token(users::TokenVerb),
+    /// Show who did what, newest first
+    Audit(audit::Args),
+    /// Record terminals, and fetch the recordings
+    #[command(subcommand)]
+    Recording(audit::RecordingVerb),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -119,6 +140,13 @@ async fn run(globals: &Globals, verb: Verb) -> Result<ExitCode> {
         Verb::Panes => panes::list(&client()?, globals).await,
         Verb::Kill { pane } => panes::kill(&client()?, &pane).await,
         Verb::Program(verb) => programs::run(&client()?, globals, verb).await,
+        Verb::Setup(args) => crate::setup::run(args).await,
+        Verb::Logout => login::logout().await,
+        Verb::Share(args) => share::run(&client()?, globals, args).await,
+        Verb::User(verb) => users::run(&client()?, globals, verb).await,
+        Verb::Token(verb) => users::token(&client()?, globals, verb).await,
+        Verb::Audit(args) => audit::run(&client()?, globals, args).await,
+        Verb::Recording(verb) => audit::recording(&client()?, globals, verb).await,
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "limpet", &mut script);

@@ -15,7 +15,7 @@ use super::output::{parse_duration, say};
 use crate::plane::{Plane, Settings};
 use crate::runtime::{Signals, spawn};
 use crate::server::{self, Certificates, Site};
-use crate::{api, keys};
+use crate::{acme, api, keys, people, webproxy};
 
 const EXAMPLES: &str = "Examples:
   limpet serve
@@ -42,21 +42,46 @@ pub struct Args {
     /// How long an outdated node stays connected for a rescue
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_duration)]
     hold: Duration,
+    #[command(flatten)]
+    acme: acme::Options,
+    #[command(flatten)]
+    web: webproxy::Options,
+    #[command(flatten)]
+    people: people::Options,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Tls {
     /// The plane's own certificate, which boards pin
     Pinned,
+    /// That for boards, and one from Let's Encrypt for browsers
+    Acme,
     /// That for boards, and --tls-cert for browsers
     Files,
     /// Plain HTTP, for loopback or behind a proxy
     Off,
 }
 
+impl Args {
+    /// What clap cannot check.
+    pub fn check(&self) -> Result<()> {
+        if self.tls == Some(Tls::Acme) {
+            acme::domain(self.public_url.first().context("--tls acme needs --public-url https://NAME")?)?;
+            ensure!(
+                self.web.web_domain.is_none(),
+                "ACME gives no wildcard; use --web-domain with --tls files or a proxy"
+            );
+        }
+        Ok(())
+    }
+}
+
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     let stop = Signals::to_stop()?;
     let plane = start(globals, args)?;
+    if let Some(link) = people::first_admin_link(plane).map_err(anyhow::Error::msg)? {
+        say(format_args!("Become the first admin at {link}"));
+    }
     say("Add a board with `limpet key create`.");
     stop.next().await;
     plane.store.sync().await
@@ -64,6 +89,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
 
 /// Opens the plane and starts serving it.
 pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
+    args.check()?;
     let default = if args.listen.ip().is_loopback() && args.tls_cert.is_none() { Tls::Off } else { Tls::Pinned };
     let tls = args.tls.unwrap_or(default);
     let for_browsers = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| {
@@ -78,9 +104,18 @@ pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
     let listener = server::bind(args.listen)?;
     let address = listener.get_ref().local_addr()?;
     let urls = board_urls(args.public_url, address, tls)?;
-    let plane = Plane::open(Settings { data_dir: globals.data_dir(), urls, hold: args.hold })?;
-    let certificates = Arc::new(Certificates { own: plane.keys.certificate.clone(), for_browsers });
+    let plane = Plane::open(Settings {
+        data_dir: globals.data_dir(),
+        urls,
+        hold: args.hold,
+        people: args.people,
+        web: args.web,
+    })?;
+    let order = || acme::start(&args.acme, plane.public_url(), plane.settings.data_dir.join("acme"));
+    let acme = (tls == Tls::Acme).then(order).transpose()?;
+    let certificates = Arc::new(Certificates { own: plane.keys.certificate.clone(), for_browsers, acme });
     let acceptor = (tls != Tls::Off).then(|| certificates.acceptor()).transpose()?;
+    plane.web.origins.listener.get_or_init(|| (address.ip(), acceptor.clone()));
     let site = Site { router: api::router(plane), tls: acceptor, prefix: &plane.public_url().path };
     let local = server::bind_local(&plane.settings.data_dir).context("cannot make the data directory's socket")?;
     spawn(server::serve_local(local, Site { prefix: "", ..site.clone() })).detach();

@@ -24,7 +24,7 @@ use limpet_wire::stream::Health;
 pub use link::{CallError, Data, Link};
 pub use listing::{NodeView, Status};
 use parking_lot::{Mutex, MutexGuard};
-pub use record::{Admission, Record};
+pub use record::{Admission, Record, clean_tags};
 pub use setup_keys::{NewKey, create_key};
 
 use crate::api::Routes;

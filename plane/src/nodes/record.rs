@@ -148,7 +148,7 @@ pub(super) fn clean_name(name: &str) -> Option<String> {
 }
 
 /// Lower case, sorted, and each once.
-pub(super) fn clean_tags(tags: &[String]) -> ApiResult<Vec<String>> {
+pub fn clean_tags(tags: &[String]) -> ApiResult<Vec<String>> {
     let mut tags: Vec<String> = tags.iter().map(|tag| tag.trim().to_lowercase()).collect();
     tags.sort();
     tags.dedup();

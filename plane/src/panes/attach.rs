@@ -20,7 +20,7 @@ use super::hub::{Hub, MAX_VIEWERS, Notice};
 use super::{Pane, source};
 use crate::api::Routes;
 use crate::nodes::Node;
-use crate::people::{Access, Caller, audit};
+use crate::people::{Access, Caller, Recorder, audit};
 use crate::plane::{Change, Plane};
 use crate::runtime::spawn;
 use crate::server::{ApiError, ApiResult, Query, Upgrade, websocket};
@@ -86,6 +86,7 @@ async fn view(plane: &'static Plane, caller: Caller, node: Arc<Node>, pane: Pane
             hub
         })
         .clone();
+    hub.record(|| Recorder::start(plane, &node, &pane.id, &caller.name));
     let viewer = hub.join(caller.name.clone(), size.wants(can_type));
     audit(plane, &caller, "pane.attach", Some(&node), &pane.id);
     plane.announce(Change::Panes);

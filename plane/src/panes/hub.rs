@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smol::future::poll_fn;
 
+use crate::people::Recorder;
+
 pub const MAX_VIEWERS: usize = 32;
 /// The source waits while every viewer has this much queued, and viewers wait while this much input is.
 const PACE: usize = 32 * 1024;
@@ -70,6 +72,7 @@ struct State {
     unreachable: bool,
     finished: bool,
     source: Option<Waker>,
+    recorder: Option<Recorder>,
 }
 
 struct Viewer {
@@ -170,6 +173,15 @@ impl Hub {
         state.viewers.push(viewer);
         wake(&mut state.source);
         id
+    }
+
+    /// Starts a recording unless one is running.
+    pub fn record(&self, start: impl FnOnce() -> Option<Recorder>) {
+        let state = &mut *self.0.lock();
+        if !state.recorder.as_ref().is_some_and(Recorder::is_running) {
+            state.recorder = start();
+            state.recorder.iter_mut().zip(state.confirmed).for_each(|(recorder, grid)| recorder.resize(grid));
+        }
     }
 
     pub fn leave(&self, id: u64) {
@@ -273,6 +285,7 @@ impl Hub {
 
     pub fn output(&self, bytes: Bytes) {
         let mut state = self.0.lock();
+        state.recorder.iter_mut().for_each(|recorder| recorder.output(&bytes));
         for viewer in state.in_phase(Phase::Live) {
             match viewer.queued < LAG {
                 true => viewer.push(Message::Binary(bytes.clone())),
@@ -285,6 +298,7 @@ impl Hub {
     pub fn sized(&self, grid: Grid) {
         let mut state = self.0.lock();
         if state.confirmed.replace(grid) != Some(grid) {
+            state.recorder.iter_mut().for_each(|recorder| recorder.resize(grid));
             state.in_phase(Phase::Live).for_each(|viewer| viewer.tell(&Notice::Grid(grid)));
         }
     }
@@ -292,7 +306,8 @@ impl Hub {
     /// Part of the screen, for the viewers that asked for it.
     pub fn screen(&self, bytes: Bytes) {
         let mut state = self.0.lock();
-        let grid = state.confirmed;
+        let (grid, starts) = (state.confirmed, state.in_phase(Phase::Requested).next().is_some());
+        state.recorder.iter_mut().for_each(|recorder| recorder.screen(starts, &bytes));
         for viewer in state.in_phase(Phase::Requested) {
             grid.into_iter().for_each(|grid| viewer.tell(&Notice::Grid(grid)));
             viewer.tell(&Notice::Replay);

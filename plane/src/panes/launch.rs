@@ -61,8 +61,8 @@ async fn list_panes(caller: Caller, State(plane): State<&'static Plane>) -> Json
     Json(views)
 }
 
-#[derive(Deserialize, ToSchema)]
-struct NewPane {
+#[derive(Default, Deserialize, ToSchema)]
+pub struct NewPane {
     /// The login shell unless given.
     program: Option<String>,
     /// The first allowed directory, or else the node's home, unless given.
@@ -73,7 +73,7 @@ struct NewPane {
 }
 
 #[utoipa::path(post, path = "/api/nodes/{node}/panes", responses((status = 201, body = PaneView), (status = 409)))]
-async fn launch(
+pub async fn launch(
     caller: Caller,
     State(plane): State<&'static Plane>,
     Path(node): Path<String>,
@@ -156,7 +156,11 @@ fn send_launch(
 
 /// Ends a running pane, or forgets one that has ended.
 #[utoipa::path(delete, path = "/api/panes/{id}", responses((status = 204), (status = 409)))]
-async fn kill(caller: Caller, State(plane): State<&'static Plane>, Path(id): Path<String>) -> ApiResult<StatusCode> {
+pub async fn kill(
+    caller: Caller,
+    State(plane): State<&'static Plane>,
+    Path(id): Path<String>,
+) -> ApiResult<StatusCode> {
     let (pane, node) = plane.panes.find(plane, &caller, &id, Access::Edit)?;
     if pane.state == PaneState::Running {
         node.link()?.call(&Command::Kill { id: Text::new(&pane.id) }).await?;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use hub::Hub;
 pub use hub::Notice;
-pub use launch::PaneView;
+pub use launch::{PaneView, kill, launch};
 use limpet_wire::command::{Command, is_pane_id};
 use limpet_wire::event::PaneReport;
 use limpet_wire::json::{List, Text};
@@ -88,6 +88,10 @@ impl Panes {
 
     pub fn all(&self) -> Vec<Pane> {
         self.rows.lock().values().flatten().cloned().collect()
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<Pane> {
+        self.rows.lock().values().flatten().find(|pane| pane.id == id).cloned()
     }
 
     fn of_node(&self, node_id: &str) -> Vec<Pane> {

@@ -1,117 +1,138 @@
-//! Who is calling, and what they may do.
+//! People: who is calling, what they may do, and the record of what they did.
 
-use std::fmt::Display;
+mod account;
+mod audit;
+mod caller;
+mod cast;
+mod grants;
+pub mod guard;
+mod links;
+mod password;
+mod recordings;
+mod rows;
+pub mod sessions;
+mod shares;
+mod sign_in;
+mod throttle;
+mod tokens;
+mod totp;
+mod users;
+
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::extract::{FromRequestParts, State};
-use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-use utoipa_axum::routes;
+use anyhow::Result;
+use event_listener::Event;
+use limpet_link::timeout;
+use parking_lot::Mutex;
 
+pub use self::audit::audit;
+pub use self::caller::{Access, Caller};
+pub use self::links::{demo_link, first_admin_link};
+pub use self::recordings::Recorder;
+use self::rows::Rows;
+pub use self::sign_in::CODE_REQUIRED;
 use crate::api::Routes;
-use crate::keys::{hash_secret, new_secret};
-use crate::nodes::Node;
-use crate::panes::Pane;
 use crate::plane::Plane;
-use crate::runtime::log;
-use crate::server::{ApiError, ApiResult, Json, Peer};
+use crate::server::{ApiError, ApiResult};
+use crate::store::Store;
+use crate::time::Time;
 
-const TOKENS: &str = "tokens";
+const DAY_S: u64 = 86_400;
+/// Also bounds how late an expiry is noticed after the plane's clock jumps.
+const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(create_token))
+    Routes::new()
+        .merge(account::routes())
+        .merge(audit::routes())
+        .merge(grants::routes())
+        .merge(links::routes())
+        .merge(recordings::routes())
+        .merge(shares::routes())
+        .merge(sign_in::routes())
+        .merge(tokens::routes())
+        .merge(users::routes())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Access {
-    None,
-    View,
-    Edit,
-    Admin,
+#[derive(clap::Args, Clone)]
+#[group(id = "people")]
+pub struct Options {
+    /// How many audit entries to keep
+    #[arg(long, value_name = "N", default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(1..))]
+    pub audit_entries: u64,
+    /// How many megabytes of terminal recordings to keep; one recording may take a sixteenth
+    #[arg(long, value_name = "MB", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    pub recording_space: u32,
 }
 
-/// An authenticated caller. Take it as a handler's first argument, so that a stranger learns nothing else.
-#[derive(Clone)]
-pub struct Caller {
-    pub name: String,
+pub struct People {
+    users: Rows<users::User>,
+    sessions: Rows<sessions::Session>,
+    tokens: Rows<tokens::Token>,
+    links: Rows<links::Link>,
+    grants: Rows<grants::Grant>,
+    shares: Rows<shares::Share>,
+    /// Notified when any of those changes.
+    changed: Arc<Event>,
+    throttle: Mutex<throttle::Throttle>,
+    audit: audit::Log,
+    recordings: recordings::Shelf,
 }
 
-impl FromRequestParts<&'static Plane> for Caller {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, plane: &&'static Plane) -> ApiResult<Self> {
-        if let Some(Peer::Local) = parts.extensions.get() {
-            return Ok(Self { name: "local".into() });
-        }
-        let token =
-            parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let name = plane.store.table(TOKENS).get(&hash_secret(token.unwrap_or_default()))?;
-        name.map(|name| Self { name }).ok_or_else(|| ApiError::unauthorized("not signed in; run `limpet login`"))
+impl People {
+    pub fn load(store: &Store, settings: &crate::plane::Settings) -> Result<Self> {
+        let changed = Arc::default();
+        Ok(Self {
+            users: Rows::load(store, &changed)?,
+            sessions: Rows::load(store, &changed)?,
+            tokens: Rows::load(store, &changed)?,
+            links: Rows::load(store, &changed)?,
+            grants: Rows::load(store, &changed)?,
+            shares: Rows::load(store, &changed)?,
+            changed,
+            throttle: Mutex::default(),
+            audit: audit::Log::open(store, settings.people.audit_entries)?,
+            recordings: recordings::Shelf::open(store, &settings.data_dir, settings.people.recording_space)?,
+        })
     }
 }
 
-impl Caller {
-    /// The plane itself, for audit entries that no person caused.
-    pub fn plane() -> Self {
-        Self { name: "plane".into() }
-    }
-
-    pub fn admin(&self) -> ApiResult<()> {
-        Ok(())
-    }
-
-    /// Call it without the node's state locked.
-    pub fn access(&self, _plane: &Plane, _node: &Node) -> Access {
-        Access::Admin
-    }
-
-    pub fn pane_access(&self, plane: &Plane, node: &Node, _pane: &Pane) -> Access {
-        self.access(plane, node)
-    }
-
-    /// Finds a node by name or id, if the caller has at least this access to it.
-    pub fn node(&self, plane: &Plane, wanted: &str, needed: Access) -> ApiResult<Arc<Node>> {
-        let node = plane.nodes.find(wanted, |node| self.access(plane, node) > Access::None)?;
-        if self.access(plane, &node) < needed {
-            return Err(ApiError::forbidden("you may not do that to this node; ask an admin"));
-        }
-        Ok(node)
-    }
-
-    /// Resolves once the caller's credential has ended, or `allowed` no longer holds.
-    pub async fn lost(&self, _plane: &'static Plane, allowed: impl Fn() -> bool + Send) {
-        if allowed() {
-            std::future::pending().await
-        }
+/// Removes each row at the instant that it expires, which wakes every [`Caller::lost`].
+pub async fn expire(plane: &'static Plane) {
+    let People { sessions, tokens, links, grants, shares, changed, .. } = &plane.people;
+    loop {
+        let change = changed.listen();
+        sessions.take_expired();
+        tokens.take_expired();
+        links.take_expired();
+        grants::expire(plane);
+        shares::expire(plane);
+        let expiries = [
+            sessions.next_expiry(),
+            tokens.next_expiry(),
+            links.next_expiry(),
+            grants.next_expiry(),
+            shares.next_expiry(),
+        ];
+        let waits = expiries.into_iter().flatten().map(|at| Duration::from_millis(at.0.saturating_sub(Time::now().0)));
+        timeout(waits.fold(LONGEST_SLEEP, Duration::min), change).await;
     }
 }
 
-pub fn audit(_plane: &Plane, caller: &Caller, action: &str, node: Option<&Node>, _detail: impl Display) {
-    log(format_args!("{} {action} {}", caller.name, node.map(Node::name).unwrap_or_default()));
+fn expiry(ttl: u64) -> ApiResult<Time> {
+    if !(1..=20 * 366 * DAY_S).contains(&ttl) {
+        return Err(ApiError::invalid("a lifetime must be from 1 s to 20 years"));
+    }
+    Ok(Time::now().plus_seconds(ttl))
 }
 
-#[derive(Deserialize, ToSchema)]
-struct NewToken {
-    name: String,
+/// A name for a row that is safe to list.
+fn short_id() -> String {
+    hex::encode(limpet_link::random::<6>())
 }
 
-#[derive(Serialize, ToSchema)]
-struct Token {
-    token: String,
-}
-
-#[utoipa::path(post, path = "/api/tokens", responses((status = 201, body = Token)))]
-async fn create_token(
-    caller: Caller,
-    State(plane): State<&'static Plane>,
-    Json(new): Json<NewToken>,
-) -> ApiResult<(StatusCode, Json<Token>)> {
-    caller.admin()?;
-    let token = new_secret("lpt_");
-    plane.store.table(TOKENS).put(&hash_secret(&token), &new.name)?;
-    plane.store.sync().await?;
-    Ok((StatusCode::CREATED, Json(Token { token })))
+/// A link into the console. The secret is in the fragment, which browsers never send, so no proxy logs it.
+fn console_url(plane: &Plane, page: &str, secret: &str) -> String {
+    format!("{}/#/{page}/{secret}", plane.public_url().web_url())
 }

@@ -148,7 +148,8 @@ async fn serve_http(conn: Conn, peer: Peer, site: Site, spoke: Arc<AtomicBool>) 
         spoke.store(true, Relaxed);
         request.extensions_mut().insert(peer);
         if let Some(uri) = below(site.prefix, request.uri()) {
-            *request.uri_mut() = uri;
+            let whole = std::mem::replace(request.uri_mut(), uri);
+            request.extensions_mut().insert(axum::extract::OriginalUri(whole));
         }
         site.router.clone().call(request)
     });
