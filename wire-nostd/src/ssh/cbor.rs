@@ -1,5 +1,7 @@
 //! The deterministic subset of CBOR (RFC 8949, 4.2.1) that signed records use: unsigned integers, bytes, text, arrays,
 //! booleans and null. Each value has one encoding, and every other is refused.
+//!
+//! The primitives are never inlined: every field of every record calls one, and the agent's size matters.
 
 use super::Error;
 
@@ -96,10 +98,12 @@ impl<'a> Reader<'a> {
         require(T::read(self)? == expected)
     }
 
+    #[inline(never)]
     pub fn expect_array(&mut self, items: u64) -> Result<(), Error> {
         require(self.array()? == items)
     }
 
+    #[inline(never)]
     fn head(&mut self, major: u8, most: u64) -> Result<u64, Error> {
         let first = self.take(1)?[0];
         let (width, least) = match first & 31 {
@@ -143,6 +147,7 @@ impl<'b> Writer<'b> {
     }
 
     /// Appends bytes that are already encoded.
+    #[inline(never)]
     pub fn raw(&mut self, bytes: &[u8]) {
         let end = self.length.saturating_add(bytes.len());
         if let Some(room) = self.buffer.get_mut(self.length..end) {
@@ -163,6 +168,7 @@ impl<'b> Writer<'b> {
         self.buffer.get(..self.length).ok_or(Error::TooLarge)
     }
 
+    #[inline(never)]
     fn head(&mut self, major: u8, value: u64) {
         let (info, width) = match value {
             0..24 => (value as u8, 0),
@@ -203,6 +209,7 @@ impl<'a> Field<'a> for &'a [u8] {
         reader.take(length as usize)
     }
 
+    #[inline(never)]
     fn write(&self, writer: &mut Writer) {
         writer.head(BYTES, self.len() as u64);
         writer.raw(self);
@@ -215,6 +222,7 @@ impl<'a> Field<'a> for &'a str {
         str::from_utf8(reader.take(length as usize)?).map_err(|_| Error::Malformed)
     }
 
+    #[inline(never)]
     fn write(&self, writer: &mut Writer) {
         writer.head(TEXT, self.len() as u64);
         writer.raw(self.as_bytes());
