@@ -93,6 +93,7 @@ fn open(agent: &'static Agent, command: &Command<'_>, stream: Stream) -> Result 
         Command::OpenTcp { host, port, .. } => {
             spawn(tcp::serve(Policy::load(&agent.home)?, host.to_string(), port, stream))
         }
+        Command::OpenSsh { request, .. } => spawn(crate::ssh::serve(&agent.home, request.to_string(), stream)),
         Command::OpenGet { path, recursive, .. } => spawn(transfer::get(stream, path.to_string(), recursive)),
         Command::OpenPut { path, transfer, .. } => spawn(transfer::put(stream, path.to_string(), transfer)),
         _ => return Err(UNSUPPORTED.into()),

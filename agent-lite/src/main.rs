@@ -19,6 +19,7 @@ mod policy;
 mod programs;
 mod service;
 mod settings;
+mod ssh;
 mod sys;
 mod tcp;
 mod transfer;

@@ -62,3 +62,10 @@ pub fn complete_environment() {
 extern "C" fn dlsym(_: *mut libc::c_void, _: *const libc::c_char) -> *mut libc::c_void {
     std::ptr::null_mut()
 }
+
+/// Enters new user, PID or mount namespaces.
+pub fn unshare(namespaces: rustix::thread::UnshareFlags) -> io::Result<()> {
+    let flags = namespaces.difference(rustix::thread::UnshareFlags::FILES);
+    // SAFETY: only a descriptor table of its own could break another thread's descriptors, and that flag is cleared.
+    Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
+}

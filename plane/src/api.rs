@@ -23,6 +23,7 @@ fn routes() -> Routes {
         .merge(nodes::routes())
         .merge(panes::routes())
         .merge(people::routes())
+        .merge(crate::ssh::routes())
         .merge(webproxy::routes())
 }
 

@@ -14,6 +14,7 @@ mod plane;
 mod runtime;
 mod server;
 mod setup;
+mod ssh;
 mod store;
 mod time;
 mod webproxy;

@@ -25,6 +25,7 @@ pub struct Plane {
     pub store: Store,
     pub nodes: Nodes,
     pub panes: Panes,
+    pub ssh: crate::ssh::Sequencer,
     pub people: People,
     pub web: Web,
     changes: (Sender<Change>, InactiveReceiver<Change>),
@@ -58,10 +59,11 @@ impl Plane {
         let store = Store::open(&dir.join("store"))?;
         let (nodes, panes) = (Nodes::load(&store)?, Panes::load(&store)?);
         let (people, web) = (People::load(&store, &settings)?, Web::default());
+        let ssh = crate::ssh::Sequencer::open(store.database.clone())?;
         let (mut sender, receiver) = async_broadcast::broadcast(1024);
         sender.set_overflow(true);
         let changes = (sender, receiver.deactivate());
-        let plane: &Self = Box::leak(Box::new(Self { settings, keys, store, nodes, panes, people, web, changes }));
+        let plane: &Self = Box::leak(Box::new(Self { settings, keys, store, nodes, panes, ssh, people, web, changes }));
         spawn(people::expire(plane)).detach();
         spawn(async {
             loop {

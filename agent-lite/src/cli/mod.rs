@@ -30,6 +30,10 @@ limpet-agent keeps this board linked to a Limpet plane.
   service install|uninstall|start|stop|restart|status
                                   run the agent under systemd or procd
   update [pin KEY] [--json]       show the last update, or pin the key that must sign the next
+  ssh consent --network FINGERPRINT --operator KEY --command PATH
+      [--pty] [--auto-accept] [--max-seconds N] [--purpose TEXT] [--server PATH]
+                                  allow leased SSH to one command, and print the offer to register
+  ssh status|withdraw|fence       show the service, end it, or reopen it after a power cut in a session
   unenroll                        forget the plane and this board's keys
   version
 
@@ -94,6 +98,7 @@ pub fn main() -> Result<(), Failure> {
         "policy" => settings::policy(parser),
         "service" => upkeep::service(parser),
         "update" => upkeep::update(parser),
+        "ssh" => crate::ssh::command(parser),
         "unenroll" => settings::unenroll(parser),
         // Not repeated: it may be a join string, which holds a secret.
         _ => Err(Failure::Usage("there is no such verb".into())),

@@ -60,6 +60,11 @@ impl Client {
         Ok(Self { route: Route::Remote { dialer, token: login.token.clone() }, endpoint, idle: Mutex::default() })
     }
 
+    /// The data directory, if the plane is reached through it.
+    pub fn data_dir(&self) -> Option<&std::path::Path> {
+        if let Route::Local(dir) = &self.route { Some(dir) } else { None }
+    }
+
     /// A connection, and the start of an authenticated request for it.
     pub async fn prepare(&self, method: Method, path: &str) -> Result<(Conn, Builder), DialError> {
         let request = http::request(method, &self.endpoint, path);

@@ -21,6 +21,9 @@ const NAME: &str = "demo";
 pub struct Args {
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     listen: SocketAddr,
+    /// Also run four voters and a service on /bin/sh, for `limpet ssh connect demo`
+    #[arg(long)]
+    ssh: bool,
 }
 
 pub async fn run(globals: &Globals, args: Args) -> Result<()> {
@@ -37,6 +40,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     };
     let remedy = || format!("the demo's agent did not connect; remove {} and run `limpet demo` again", home.display());
     timeout(Duration::from_secs(30), online).await.with_context(remedy)?;
+    let voters = if args.ssh { Some(crate::ssh::Demo::start(plane, NAME, || agent(&home)).await?) } else { None };
 
     let link = crate::people::demo_link(plane).map_err(anyhow::Error::msg)?;
     say(format_args!("Open the console, signed in: {link}"));
@@ -45,6 +49,9 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
     say(format_args!(
         "This machine is enrolled as \"{NAME}\". In another terminal, try:\n\n  {program}{data_dir} shell {NAME}\n"
     ));
+    if voters.is_some() {
+        say(format_args!("Or, with a lease from its four voters:\n\n  {program}{data_dir} ssh connect {NAME}\n"));
+    }
     say("Ctrl-C stops the demo.");
     stop.next().await;
     running.kill()?;

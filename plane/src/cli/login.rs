@@ -43,7 +43,7 @@ impl Login {
         std::env::var_os(DIR_VARIABLE).is_some()
     }
 
-    fn dir() -> PathBuf {
+    pub fn dir() -> PathBuf {
         std::env::var_os(DIR_VARIABLE).map_or_else(|| user_dir("XDG_CONFIG_HOME", ".config"), PathBuf::from)
     }
 

@@ -5,7 +5,7 @@ pub mod client;
 mod demo;
 pub mod exec;
 mod keys;
-mod login;
+pub mod login;
 mod node;
 pub mod nodes;
 pub mod output;
@@ -113,6 +113,11 @@ enum Verb {
     /// Record terminals, and fetch the recordings
     #[command(subcommand)]
     Recording(audit::RecordingVerb),
+    /// Leased SSH: sessions that three of four voters must keep alive
+    Ssh(crate::ssh::Ssh),
+    /// Run one of leased SSH's four voters
+    #[command(subcommand)]
+    Authority(crate::ssh::AuthorityCommand),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -131,6 +136,8 @@ async fn run(globals: &Globals, verb: Verb) -> Result<ExitCode> {
         Verb::Shell(args) => return panes::shell(&client()?, args).await,
         Verb::Attach(args) => return panes::attach(&client()?, args).await,
         Verb::Exec(args) => return exec::run(&client()?, globals, args).await,
+        Verb::Ssh(args) => return args.run(globals).await,
+        Verb::Authority(verb) => verb.run(globals).await,
         Verb::Demo(args) => demo::run(globals, args).await,
         Verb::Serve(args) => serve::run(globals, args).await,
         Verb::Login(args) => login::run(args).await,
