@@ -1,7 +1,7 @@
 //! Where a plane is, and how it is to be trusted.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use crate::http::Uri;
 
@@ -44,7 +44,11 @@ impl Endpoint {
         if url.trim().contains([',', '@', '?', '#', '\'', '"', ';', '$', '&', '(', ')', '\\', '|', '`', '<', '>']) {
             return Err(invalid());
         }
-        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+        let inside = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        let host = inside.filter(|inside| inside.parse::<Ipv6Addr>().is_ok()).unwrap_or(host).to_ascii_lowercase();
+        if host.contains(['[', ']']) {
+            return Err(invalid());
+        }
         Ok(Self { security, host, port: port.ok_or_else(invalid)?, path: uri.path().trim_end_matches('/').to_owned() })
     }
 
