@@ -158,6 +158,10 @@ impl Driver {
         let _ = self.write(cx, session)?;
         if self.read(cx, session)? {
             let _ = self.write(cx, session)?;
+            // What was read may have started the session proper, which has yet to learn whom to wake.
+            if let Poll::Ready(close) = session.poll_stop(cx) {
+                return Poll::Ready(Err(Ended::ByUs(close)));
+            }
         }
         self.keep_time(cx, session)
     }
