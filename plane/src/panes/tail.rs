@@ -83,6 +83,7 @@ pub(super) async fn follow(link: &Link, id: &str, hub: &Hub, ended: impl Future<
         )
         .await?;
         while let Ok(Output { from, bytes }) = outputs.try_recv() {
+            let _the_link_may_be_gone = tail.fill_gap(from, &mut next).await;
             tail.deliver(from, bytes, &mut next);
         }
         if let Ok((bytes, _, after)) = read(link, tail.id, next, MAX_READ).await {
