@@ -116,6 +116,16 @@ json_struct! {
     }
 }
 
+impl Runtime<'_> {
+    /// The rules that the members' types do not express: a bad `logging` falls back, and a bad `paneSafety` spoils all.
+    pub fn checked(self) -> Option<Self> {
+        let is_one_of = |text: Text<'_>, known: [&str; 3]| known.iter().any(|word| text == *word);
+        let logging = self.logging.0.filter(|logging| is_one_of(logging.source, ["process env", "setting", "default"]));
+        let logging = Lenient(logging.or(Some(Logging { debug: false, source: "default".into() })));
+        is_one_of(self.service.pane_safety, ["keeps", "kills", "unknown"]).then_some(Self { logging, ..self })
+    }
+}
+
 /// The `"type": "ready"` member.
 #[derive(Clone, Copy)]
 pub struct ReadyTag;

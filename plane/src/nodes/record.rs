@@ -1,6 +1,6 @@
 //! What the store keeps of a node.
 
-use limpet_wire::event::Ready;
+use limpet_wire::event::{Ready, Runtime};
 use limpet_wire::json::{Json, List, Text};
 use limpet_wire::link::Profile;
 use serde::{Deserialize, Serialize};
@@ -125,7 +125,12 @@ impl Identity {
             protocol_version: Some(ready.protocol_version),
             data_dir: clip(ready.data_dir, 1024),
             home_dir: ready.home_dir.map(|dir| clip(dir, 1024)),
-            runtime: ready.runtime.0.map(|runtime| Json(&runtime).to_string()).filter(|json| json.len() <= MAX_RUNTIME),
+            runtime: ready
+                .runtime
+                .0
+                .and_then(Runtime::checked)
+                .map(|runtime| Json(&runtime).to_string())
+                .filter(|json| json.len() <= MAX_RUNTIME),
             model: board.map(|board| clip(board.model, 128)),
             firmware: board.map(|board| clip(board.firmware, 128)),
             target: board.map(|board| clip(board.target, 64)),

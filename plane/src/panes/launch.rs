@@ -106,6 +106,9 @@ pub async fn launch(
         // The node's next report settles whether it started.
         Err(uncertain @ (CallError::Lost | CallError::TimedOut)) => Err(uncertain.into()),
         Err(refusal) => {
+            if matches!(&refusal, CallError::Refused(error) if error.contains("binary missing")) {
+                node.state().installed = None;
+            }
             plane.panes.remove(plane, &pane)?;
             Err(refusal.into())
         }
