@@ -4,9 +4,10 @@ import json
 import time
 
 import pytest
+from harness import eventually
 from peer import MAX_FRAME, Plane, crypto, shapes
 from peer import plane as roles
-from peer.boards import Board, eventually, linked
+from peer.boards import Board, linked
 from peer.crypto import KeyPair, Sealer
 
 PING = {"type": "ping"}

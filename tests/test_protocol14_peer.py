@@ -28,9 +28,9 @@ def test_key_schedule_and_stream_match_the_vectors():
 @contextmanager
 def linked(rekey=False):
     with Plane() as plane, Node() as node, ThreadPoolExecutor() as pool:
-        node.enroll(plane.url, plane.setup_key)
+        node.enroll(plane.url, plane.setup_key, profile="limpet/1" if rekey else ...)
         accepted = pool.submit(plane.accept, rekey)
-        node.connect(rekey)
+        node.connect()
         yield accepted.result(), node
 
 

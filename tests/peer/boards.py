@@ -3,27 +3,15 @@
 import json
 import os
 import shutil
-import signal
-import socket
-import struct
 import subprocess
 import tempfile
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from harness import AGENT, end_listeners
 
 from .link import PATIENCE
 from .plane import Plane
-
-AGENT = Path(__file__).resolve().parents[2] / "target/debug/limpet-agent"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
 
 
 @contextmanager
@@ -56,12 +44,7 @@ class Board:
         for process in self._spawned:
             process.kill()
             process.wait()
-        # Keepers and tmux servers outlive the agent. Each listens in this board's run directory.
-        for path in [path for path in self.run_dir.rglob("*") if path.is_socket()]:
-            with suppress(OSError), socket.socket(socket.AF_UNIX) as client:
-                client.connect(str(path))
-                pid, *_ = struct.unpack("3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-                os.kill(pid, signal.SIGKILL)
+        end_listeners(self.run_dir)
         print(self.log())
         shutil.rmtree(self._root, ignore_errors=True)
 

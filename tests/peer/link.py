@@ -44,13 +44,14 @@ class Link:
         self.sealer = self.opener = None
         self.sent = []  # Every message as it went on the wire, for replays.
         self.rekeyed, self.frames = False, []
-        self.answer_pings = True
+        self.end = None  # A `Closed`, once the other side has gone.
         self._inbox = queue.Queue()
         self._writing = threading.RLock()
         self._parsing = threading.Lock()
         sock.settimeout(None)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        threading.Thread(target=self._read, daemon=True).start()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
 
     @classmethod
     def dial(cls, url, headers):
@@ -87,6 +88,11 @@ class Link:
                     self._protocol.send_binary(message)
             self._flush()
 
+    def send_bytes(self, data):
+        """Writes beneath the WebSocket framing."""
+        with self._writing, contextlib.suppress(OSError):
+            self.sock.sendall(data)
+
     def send_plain(self, frame):
         self.send_wire(encode(frame).decode())
 
@@ -119,12 +125,10 @@ class Link:
             self.frames.append(plaintext)
 
     def closed(self, timeout=PATIENCE):
-        """Discards frames until the other side closes, and returns its (code, reason)."""
-        try:
-            while True:
-                self.receive_wire(timeout)
-        except Closed as end:
-            return end.code, end.reason
+        """Waits for the other side to close, and returns its (code, reason)."""
+        self._reader.join(timeout)
+        assert self.end, "the link stayed open"
+        return self.end.code, self.end.reason
 
     def close(self, code=1000, reason=""):
         with self._parsing:
@@ -154,8 +158,6 @@ class Link:
                 with self._parsing:
                     self._protocol.receive_data(data)
                     frames = [event for event in self._protocol.events_received() if isinstance(event, Frame)]
-                    if not self.answer_pings and any(frame.opcode is Opcode.PING for frame in frames):
-                        self._protocol.data_to_send()
                 for frame in frames:
                     if frame.opcode is Opcode.CLOSE:
                         end = Closed(int(self._protocol.close_rcvd.code), self._protocol.close_rcvd.reason)
@@ -168,4 +170,5 @@ class Link:
                     if frame.fin:
                         message = b"".join(parts)
                         self._inbox.put(message.decode() if kind is Opcode.TEXT else message)
+        self.end = end
         self._inbox.put(end)

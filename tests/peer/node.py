@@ -12,8 +12,6 @@ from .crypto import KeyPair, SessionKeys
 from .link import PATIENCE, Closed, Link, Refused, encode
 from .machine import Machine, Refusal, now
 
-SILENCE = object()  # From a handler: send no result.
-
 
 def post_json(url, body, headers=None):
     """Returns (status, parsed body)."""
@@ -29,6 +27,8 @@ def post_json(url, body, headers=None):
 class Node:
     """On leaving its `with` block it fails if the plane ever sent it something that breaks the protocol."""
 
+    SILENCE = object()  # From a handler: send no result.
+
     def __init__(self, name=None):
         self.name = name or f"peer-{uuid.uuid4().hex[:8]}"
         self.static = KeyPair.generate()
@@ -36,7 +36,7 @@ class Node:
         self.machine = Machine(self.emit)
         self.handlers = {}  # By command type, in place of the machine's own.
         self.commands = []  # Every verified command, in order.
-        self.link = None
+        self.link, self.rekeys = None, False
         self._faults, self._seen, self._open = [], set(), []
         self._news = threading.Condition()
 
@@ -63,7 +63,7 @@ class Node:
         shapes.check(body, shapes.ENROLL_RESPONSE)
         self.id, self.key, self.ws_url = body["nodeId"], body["nodeKey"], body["wsUrl"]
         self.control_key = crypto.public_jwk(body["controlPublicKey"])
-        self.pin = body["controlEncryptPublicKey"]
+        self.pin, self.rekeys = body["controlEncryptPublicKey"], body.get("profile") == "limpet/1"
         return body
 
     def dial(self):
@@ -78,11 +78,11 @@ class Node:
         ready |= {"hostname": "peer-host", "dataDir": "/var/lib/peer", "capabilities": ["uploads"], "homeDir": "/"}
         return without_gaps(ready | {"maintenance": self.machine.maintenance or ...} | changes)
 
-    def connect(self, rekey=False, **ready):
+    def connect(self, **ready):
         """Handshakes, announces itself and serves."""
         link = self.dial()
         link.handshake()
-        if rekey:
+        if self.rekeys:
             link.rekey()
         return self.serve(link, **ready)
 
@@ -101,10 +101,10 @@ class Node:
     def received(self, kind):
         return [command for command in self.commands if command["type"] == kind]
 
-    def wait_for(self, kind, count=1):
-        """The `count`th command of this type, once it has been answered."""
+    def wait_for(self, kind, count=1, timeout=PATIENCE):
+        """The `count`th command of this type, once it has run."""
         with self._news:
-            assert self._news.wait_for(lambda: len(self.received(kind)) >= count or self._faults, PATIENCE), (
+            assert self._news.wait_for(lambda: len(self.received(kind)) >= count or self._faults, timeout), (
                 f"no {kind} among {self.commands}"
             )
         assert not self._faults, self._faults
@@ -120,11 +120,12 @@ class Node:
                     continue
                 assert claims["jti"] not in self._seen, "a jti was used twice"
                 self._seen.add(claims["jti"])
-                if (result := self._run(claims["cmd"])) is not SILENCE:
-                    link.send({"type": "result", "ref": claims["jti"]} | result)
+                result = self._run(claims["cmd"])
                 with self._news:
                     self.commands.append(claims["cmd"] | {"ref": claims["jti"]})
                     self._news.notify_all()
+                if result is not self.SILENCE:
+                    link.send({"type": "result", "ref": claims["jti"]} | result)
         except Closed:
             pass
         except Exception as fault:  # noqa: BLE001 - raised again on the test's thread
@@ -145,8 +146,8 @@ class Node:
             data = handler(command)
         except Refusal as refusal:
             return {"ok": False, "error": str(refusal)}
-        if data is SILENCE:
-            return SILENCE
+        if data is self.SILENCE:
+            return data
         return {"ok": True} if data is shapes.NO_DATA else {"ok": True, "data": data}
 
 

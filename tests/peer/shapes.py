@@ -52,7 +52,7 @@ UUID = matches(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 UUID4 = matches(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 PANE_ID = matches(r"[0-9a-fA-F-]{1,64}")
 LINK_KEY = matches(r"[A-Za-z0-9_-]{43}")
-BASE64 = matches(r"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
+BASE64 = matches(r"(?:[A-Za-z0-9+/]{4})*+([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 OS = ("linux", "darwin", "unknown")
 PANE = {"subshellId": PANE_ID}
 MAINTENANCE = {"on": bool, "changedAt": str}
