@@ -93,8 +93,9 @@ pub fn run(home: Home) -> Result {
     }
     let config = Config::load(&home)?;
     home.prepare_run()?;
-    let lock = home.lock()?;
+    // Other verbs signal whoever holds the lock, so the handlers come first.
     let signals = Signals::catch().context("cannot catch signals")?;
+    let lock = home.lock()?;
     log::start(&home);
     log::set_debug(config.debug);
     log::info(&format!("limpet-agent {} starting as {}", crate::version(), config.name));
@@ -107,7 +108,7 @@ pub fn run(home: Home) -> Result {
         started_ms: limpet_link::now().wall_ms,
         queue: Queue::new(),
         panes: Panes::default(),
-        uploads: Uploads::default(),
+        uploads: Uploads::new(&home),
         undos_in_flight: RefCell::default(),
         config: RefCell::new(Rc::new(config)),
         link: RefCell::default(),
@@ -190,7 +191,11 @@ impl Agent {
             Err(error) if Config::exists(&self.home) => log::warn(&error),
             Err(error) => return self.stop("shutdown", || Err(error)),
         }
-        self.relink("reconfigured");
+        spawn(async {
+            // The verb that signalled may have been run over this link, and its exit status is yet to be sent.
+            child::sleep(if self.link().is_some() { 250 } else { 0 }).await;
+            self.relink("reconfigured");
+        });
     }
 
     pub fn link(&self) -> Option<Rc<Link>> {

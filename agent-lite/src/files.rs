@@ -3,13 +3,16 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use base64ct::{Base64, Encoding};
+use limpet_link::files::create_private_dir;
 use limpet_wire::answer::{DirStat, Entry, Listing, Removed, Written};
 use limpet_wire::json::{List, Nullable};
+use limpet_wire::link::Uuid;
 
+use crate::home::{self, Home};
 use crate::{Context, Result, json};
 
 const MAX_ENTRIES: usize = 1000;
@@ -81,18 +84,22 @@ pub fn remove(paths: &[String], roots: &[String]) -> Result<String> {
 
 /// A new private file. Whatever was at the path, a planted link included, is removed rather than written through.
 pub fn create_private(path: &Path) -> io::Result<File> {
-    path.parent().map(limpet_link::files::create_private_dir).transpose()?;
+    path.parent().map(create_private_dir).transpose()?;
     let _ = fs::remove_file(path);
     File::options().write(true).create_new(true).mode(0o600).open(path)
 }
 
 /// The `write_file` streams that are open. They outlive links.
-#[derive(Default)]
-pub struct Uploads(RefCell<Vec<Upload>>);
+pub struct Uploads {
+    open: RefCell<Vec<Upload>>,
+    /// Holds a link to each part file, so that the next agent can remove what a crash leaves.
+    register: PathBuf,
+}
 
 struct Upload {
     path: String,
     part: PathBuf,
+    entry: PathBuf,
     file: File,
     next_chunk: u64,
     received: u64,
@@ -101,17 +108,27 @@ struct Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.part);
+        let _ = fs::remove_file(&self.entry);
     }
 }
 
 impl Uploads {
+    pub fn new(home: &Home) -> Self {
+        let register = home.run.join("uploads");
+        for entry in home::names_in(&register).iter().map(|name| register.join(name)) {
+            let _ = fs::read_link(&entry).and_then(fs::remove_file);
+            let _ = fs::remove_file(entry);
+        }
+        Self { open: RefCell::default(), register }
+    }
+
     pub fn write(&self, path: &str, base64: &str, chunk: u64, last: bool, roots: &[String]) -> Result<String> {
         let bytes = Base64::decode_vec(base64).context("chunk_b64")?;
-        let mut open = self.0.borrow_mut();
+        let mut open = self.open.borrow_mut();
         let mut upload = if chunk == 0 {
             confine(path, roots)?;
             open.retain(|upload| upload.path != path);
-            Upload::start(path)?
+            Upload::start(path, &self.register)?
         } else {
             let at = open.iter().position(|upload| upload.path == path && upload.next_chunk == chunk);
             open.remove(at.ok_or_else(|| format!("write_file chunk {chunk} has no open stream"))?)
@@ -137,16 +154,18 @@ impl Uploads {
 
     /// Removes the part files of unfinished uploads.
     pub fn abandon(&self) {
-        self.0.take();
+        self.open.take();
     }
 }
 
 impl Upload {
-    fn start(path: &str) -> Result<Self> {
+    fn start(path: &str, register: &Path) -> Result<Self> {
         let target = Path::new(path);
         let name = target.file_name().filter(|_| !target.is_dir()).ok_or_else(|| format!("EISDIR: {path}"))?;
         let part = target.with_file_name(format!(".{}.part", name.display()));
         let file = create_private(&part).context(path)?;
-        Ok(Self { path: path.into(), part, file, next_chunk: 0, received: 0 })
+        let entry = register.join(Uuid(limpet_link::random()).to_string());
+        let _ = create_private_dir(register).and_then(|()| symlink(&part, &entry));
+        Ok(Self { path: path.into(), part, entry, file, next_chunk: 0, received: 0 })
     }
 }

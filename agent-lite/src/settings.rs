@@ -63,3 +63,28 @@ impl Maintenance {
         home.store(MAINTENANCE, &Object(&[("version", &FORMAT), ("on", &self.on), ("changedAt", &&*self.changed_at)]))
     }
 }
+
+/// The stamp for a change made on the board. The plane goes by the later stamp, so on a board whose clock is behind it
+/// is the last one with a digit raised.
+pub fn stamp_after(last: &str, wall_ms: u64) -> String {
+    let now = Timestamp(wall_ms).to_string();
+    if last.len() != now.len() || last < now.as_str() {
+        return now;
+    }
+    let mut pairs = last.bytes().zip(*b"0000-00-00T00:59:59.999Z");
+    let raisable = pairs.rposition(|(digit, highest)| digit.is_ascii_digit() && digit < highest);
+    raisable.map_or(now, |at| format!("{}{}{}", &last[..at], char::from(last.as_bytes()[at] + 1), &last[at + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::stamp_after;
+
+    #[test]
+    fn a_change_is_stamped_after_the_last_whatever_the_clock_says() {
+        assert_eq!(stamp_after("1970-01-01T00:00:00.000Z", 1000), "1970-01-01T00:00:01.000Z");
+        assert_eq!(stamp_after("", 1000), "1970-01-01T00:00:01.000Z");
+        assert_eq!(stamp_after("2026-09-15T09:00:00.000Z", 1000), "2026-09-15T09:00:00.001Z");
+        assert_eq!(stamp_after("2026-09-15T09:00:59.999Z", 1000), "2026-09-15T09:01:59.999Z");
+    }
+}

@@ -45,6 +45,15 @@ fn heed_signals() {
     }
 }
 
+/// Closes what the agent itself inherited and passed on, such as an init script's lock. Call it before opening anything.
+pub fn close_inherited() {
+    let open = crate::home::names_in(std::path::Path::new("/proc/self/fd"));
+    for descriptor in open.iter().filter_map(|name| name.parse().ok()).filter(|descriptor| *descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
 /// Sets the variables that an init system leaves out. Call it before any thread starts.
 pub fn complete_environment() {
     for (name, value) in crate::programs::missing_environment() {

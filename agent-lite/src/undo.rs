@@ -84,6 +84,7 @@ fn start_timer(file: &Path) -> Result {
 /// `undo-timer FILE`.
 pub fn main(path: &Path) -> Result {
     let _ = rustix::thread::set_name(c"limpet-undo");
+    sys::close_inherited();
     let file = File::open(path).context(path.display())?;
     rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive).context("a timer is already running")?;
     let text = std::io::read_to_string(&file).context(path.display())?;

@@ -7,7 +7,6 @@ use limpet_link::printable;
 use limpet_wire::json::Object;
 use limpet_wire::link::Profile;
 use limpet_wire::policy::Class;
-use limpet_wire::time::Timestamp;
 use rustix::process::Signal;
 
 use super::{Arguments, Failure, say};
@@ -114,7 +113,9 @@ pub fn maintenance(parser: Parser) -> Result<(), Failure> {
         _ => return usage("maintenance is `on` or `off`"),
     };
     if let Some(on) = on {
-        state.insert(Maintenance { on, changed_at: Timestamp(limpet_link::now().wall_ms).to_string() }).save(&home)?;
+        let changed_at =
+            settings::stamp_after(state.as_ref().map_or("", |last| &last.changed_at), limpet_link::now().wall_ms);
+        state.insert(Maintenance { on, changed_at }).save(&home)?;
         home.signal(Signal::USR1);
     }
     let on = state.as_ref().is_some_and(|state| state.on);

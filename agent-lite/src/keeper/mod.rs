@@ -60,6 +60,7 @@ pub fn main(arguments: &[OsString]) -> Result {
     let number = |text: &OsString| text.to_str().and_then(|text| text.parse().ok()).unwrap_or(0);
     let (socket, grid) = (Path::new(socket), Grid::bounded(number(cols), number(rows)));
     let _ = rustix::thread::set_name(c"limpet-keeper");
+    sys::close_inherited();
     let deaths = child::signal_pipe(&[libc::SIGCHLD]).context("cannot watch the program")?;
     let _ = std::fs::remove_file(socket);
     let listener = protocol::by_short_name(socket, UnixListener::bind).context("cannot make the pane's socket")?;
