@@ -54,6 +54,23 @@ pub fn close_inherited() {
     }
 }
 
+/// Unmaps the program's code, which comes back from the page cache as it is needed. An idle agent runs little of it,
+/// and a kernel that is short of memory holds on to mapped code longer than to other cached pages.
+pub fn release_code() {
+    let here = release_code as fn() as usize;
+    let own_code = |line: &str| {
+        let mut fields = line.split(' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        // A packer such as UPX leaves code in anonymous memory, which has no inode and would be lost.
+        (range.contains(&here) && fields.next()? == "r-xp" && fields.nth(2)? != "0").then_some(range)
+    };
+    if let Some(code) = std::fs::read_to_string("/proc/self/maps").unwrap_or_default().lines().find_map(own_code) {
+        // SAFETY: the mapping is a file's and is never written, so each page reads the same when it is mapped again.
+        unsafe { libc::madvise(code.start as *mut libc::c_void, code.len(), libc::MADV_DONTNEED) };
+    }
+}
+
 /// Sets the variables that an init system leaves out. Call it before any thread starts.
 pub fn complete_environment() {
     for (name, value) in crate::programs::missing_environment() {

@@ -21,10 +21,12 @@ use super::{Dialed, remember};
 use crate::agent::{self, Agent, HangUp, Link};
 use crate::config::Config;
 use crate::policy::Policy;
-use crate::{board, commands, json, log, panes, programs, service, texts, undo, update};
+use crate::{board, commands, json, log, panes, programs, service, sys, texts, undo, update};
 
 /// How far the receive windows of all streams together may grow.
 const WINDOW_BUDGET: u32 = 1 << 20;
+/// About how long the commands that follow `ready` take.
+const GREETING_MS: u64 = 250;
 const BEATS_PER_HEALTH: u32 = 10;
 const BEATS_PER_INVENTORY: u32 = 20;
 
@@ -99,6 +101,10 @@ impl Session<'_> {
         agent.set_link(Some(self.link.clone()));
         super::publish(&agent.home, true, &self.link.url);
         log::info(&format!("connected to {} ({})", self.link.url, config.profile.name()));
+        agent::spawn(async {
+            crate::child::sleep(GREETING_MS).await;
+            sys::release_code();
+        });
         self.settled_undos.drain(..).for_each(|file| undo::cancel(&file));
         if config.previous_key.is_some() && self.link.node_key == config.node_key {
             remember(agent, &|config| config.previous_key = None);
@@ -172,6 +178,9 @@ impl socket::Session for Session<'_> {
                 self.send_json(&json(&commands::Inventory), out);
             }
             _ => {}
+        }
+        if self.beats.is_multiple_of(BEATS_PER_HEALTH) {
+            sys::release_code();
         }
         agent::spawn(self.agent.tell_maintenance(false));
         Ok(())
