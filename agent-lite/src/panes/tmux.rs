@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use limpet_wire::grid::Grid;
-use rustix::process::{Pid, PidfdFlags};
+use rustix::process::{Pid, PidfdFlags, Signal};
 use smol::Async;
 use smol::future::{or, pending};
 
@@ -99,12 +99,17 @@ impl Tmux {
     }
 
     pub async fn probe(&self) -> Result<Found> {
-        let format = "#{pane_dead}:#{pane_dead_status}:#{pane_dead_signal}:#{pane_pid}:#{pane_current_command}";
+        let format = "#{pane_dead}:#{pane_dead_status}:#{pane_dead_signal}:#{pane_pid}:#{pid}:#{pane_current_command}";
         let line = self.run(&[&["list-panes", "-t", &self.target(), "-F", format]]).await?;
-        let mut fields = line.lines().next().unwrap_or_default().splitn(5, ':');
-        let [dead, status, signal, pid] = [(); 4].map(|()| fields.next().and_then(|field| field.parse::<i32>().ok()));
+        let mut fields = line.lines().next().unwrap_or_default().splitn(6, ':');
+        let [dead, status, signal, pid, server] =
+            [(); 5].map(|()| fields.next().and_then(|field| field.parse::<i32>().ok()));
         // The terminal may close before tmux has the status.
         let code = status.or(signal.map(|signal| 128 + signal));
+        if let (Some(1), None, Some(server)) = (dead, code, server.and_then(Pid::from_raw)) {
+            // tmux 3.3 now and then misses the SIGCHLD, and would never collect the status.
+            let _server_gone = rustix::process::kill_process(server, Signal::CHILD);
+        }
         let pid = pid.and_then(Pid::from_raw);
         let is_gone = pid.is_none_or(|pid| rustix::process::test_kill_process(pid).is_err());
         let exit = (dead == Some(1) && (code.is_some() || is_gone)).then_some(code);
