@@ -5,6 +5,7 @@
 
 mod output;
 pub mod protocol;
+mod repaint;
 mod screen;
 
 use std::ffi::OsString;

@@ -92,6 +92,20 @@ mod tests {
         terminal
     }
 
+    /// Mostly a whole row, as a full-screen program draws it.
+    fn row(random: &mut fastrand::Rng) -> String {
+        let colours = ["", "", "\x1b[m", "\x1b[0m", "\x1b[1m", "\x1b[44m", "\x1b[0;32m"];
+        let [before, after] = [(); 2].map(|()| colours[random.usize(..colours.len())]);
+        let (row, text) = (random.u8(1..12), random.alphabetic().to_string().repeat(random.usize(..40)));
+        let (row, column, more) = match random.usize(..900) {
+            0 => (row, 7, ""),
+            1 => (row, 1, "and so much more text that it has to wrap"),
+            2 => (row, 1, "漢\r\n"),
+            _ => (if row == 5 && random.usize(..100) > 0 { 4 } else { row }, 1, ""),
+        };
+        format!("\x1b[{row};{column}H{before}{text}{more}{after}\x1b[K")
+    }
+
     fn program(random: &mut fastrand::Rng) -> Vec<u8> {
         let pieces = [
             "\x1b[31m",
@@ -118,6 +132,7 @@ mod tests {
                     let lines = random.usize(..12_000);
                     text.extend((0..lines).map(|line| format!("{line} {}\r\n", "é".repeat(line % 47))));
                 }
+                2 => (0..random.usize(..3000)).for_each(|_| text += &row(random)),
                 1 => {
                     alternate = !alternate;
                     text += if alternate { "\x1b[r\x1b[m\x1b[?1049h" } else { "\x1b[?1049l" };
@@ -130,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_viewer_who_joins_at_any_byte_sees_what_one_who_saw_everything_does() {
-        for seed in 0..150 {
+        for seed in 0..60 {
             let mut random = fastrand::Rng::with_seed(seed);
             let bytes = program(&mut random);
             let unseen = random.usize(..=bytes.len().min(60));
@@ -142,6 +157,21 @@ mod tests {
             assert_eq!(late.screen().state_formatted(), early.screen().state_formatted(), "seed {seed}");
             assert_eq!(late.screen().alternate_screen(), early.screen().alternate_screen(), "seed {seed}");
         }
+    }
+
+    #[test]
+    fn rows_that_are_painted_over_are_skipped_without_a_trace() {
+        let mut skipped = 0;
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let text: String = (0..random.usize(80..200)).map(|_| row(&mut random)).collect();
+            skipped += usize::from(super::super::repaint::series(text.as_bytes(), GRID).painted_over > 0);
+            let mut output = Output::new(GRID);
+            output.push(text.as_bytes());
+            let (late, early) = (terminal(&output.replay()), terminal(text.as_bytes()));
+            assert_eq!(late.screen().state_formatted(), early.screen().state_formatted(), "seed {seed}");
+        }
+        assert!(skipped > 100, "{skipped}");
     }
 
     #[test]

@@ -7,6 +7,8 @@ use std::num::NonZeroU16;
 use limpet_wire::grid::Grid;
 use vt100::capture::RowContents;
 
+use super::repaint;
+
 const ESC: u8 = 0x1b;
 /// A sequence that is still open after this many bytes is no longer waited for.
 const LONGEST_SEQUENCE: usize = 4096;
@@ -98,7 +100,16 @@ impl Screen {
     /// is the end of a long run of text, if it has at most `may_leave` bytes: during a flood nothing is parsed at all.
     pub fn feed(&mut self, bytes: &[u8], may_leave: usize) -> usize {
         let mut rest = bytes;
+        let mut unsearched = if self.parser.callbacks().lines_wanted > 0 { 0 } else { bytes.len() };
         while !rest.is_empty() {
+            if (LONG_RUN..=unsearched).contains(&rest.len()) {
+                let series = repaint::series(rest, self.grid());
+                if series.resets_colours {
+                    self.sequence(b"\x1b[m");
+                }
+                unsearched = rest.len() - series.length;
+                rest = &rest[series.painted_over..];
+            }
             if rest[0] == ESC {
                 let length = match sequence_length(rest) {
                     Some(length) => length,
