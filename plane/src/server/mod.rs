@@ -102,8 +102,11 @@ pub async fn serve(listener: Async<TcpListener>, site: Site) {
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors, and the silent have the weakest claim to them.
-                drop(silent.pop_front().and_then(release));
-                pause_after(error).await;
+                let oldest = std::iter::from_fn(|| silent.pop_front()).find_map(release);
+                match oldest {
+                    Some(task) => _ = task.cancel().await,
+                    None => pause_after(error).await,
+                }
                 continue;
             }
         };
