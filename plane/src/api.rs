@@ -25,6 +25,7 @@ fn routes() -> Routes {
         .merge(people::routes())
         .merge(crate::ssh::routes())
         .merge(webproxy::routes())
+        .merge(crate::updates::routes())
 }
 
 pub fn router(plane: &'static Plane) -> Router {

@@ -17,6 +17,7 @@ mod setup;
 mod ssh;
 mod store;
 mod time;
+mod updates;
 mod webproxy;
 
 fn main() -> std::process::ExitCode {

@@ -28,6 +28,7 @@ pub struct Plane {
     pub ssh: crate::ssh::Sequencer,
     pub people: People,
     pub web: Web,
+    pub rollouts: crate::updates::Rollouts,
     changes: (Sender<Change>, InactiveReceiver<Change>),
 }
 
@@ -63,7 +64,18 @@ impl Plane {
         let (mut sender, receiver) = async_broadcast::broadcast(1024);
         sender.set_overflow(true);
         let changes = (sender, receiver.deactivate());
-        let plane: &Self = Box::leak(Box::new(Self { settings, keys, store, nodes, panes, ssh, people, web, changes }));
+        let plane: &Self = Box::leak(Box::new(Self {
+            settings,
+            keys,
+            store,
+            nodes,
+            panes,
+            ssh,
+            people,
+            web,
+            rollouts: Default::default(),
+            changes,
+        }));
         spawn(people::expire(plane)).detach();
         spawn(async {
             loop {

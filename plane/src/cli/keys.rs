@@ -46,6 +46,9 @@ pub async fn run(client: &Client, globals: &Globals, verb: Verb) -> Result<()> {
             }
             warn(format_args!("Paste this on the board (uses: {uses}, expires in {}):", output::span(ttl)));
             say(format_args!("limpet-agent enroll {}", cell(&key["join"])));
+            if let Some(line) = key["install"].as_str() {
+                warn(format_args!("\nOr this, as root, on a board that has no agent yet:\n{line}"));
+            }
         }
         Verb::List => {
             let keys: Vec<Value> = client.get("/api/keys").await?;

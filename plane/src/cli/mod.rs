@@ -62,7 +62,7 @@ impl Globals {
 }
 
 /// Limpet's folder below an XDG base directory.
-fn user_dir(variable: &str, default: &str) -> PathBuf {
+pub fn user_dir(variable: &str, default: &str) -> PathBuf {
     let named = std::env::var_os(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
     named.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(default)).join("limpet")
 }
@@ -118,6 +118,11 @@ enum Verb {
     /// Run one of leased SSH's four voters
     #[command(subcommand)]
     Authority(crate::ssh::AuthorityCommand),
+    /// Sign agents, and give them to the plane
+    #[command(subcommand)]
+    Release(crate::updates::cli::Release),
+    /// Roll a release out, to a canary first
+    Update(crate::updates::cli::Update),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -154,6 +159,8 @@ async fn run(globals: &Globals, verb: Verb) -> Result<ExitCode> {
         Verb::Token(verb) => users::token(&client()?, globals, verb).await,
         Verb::Audit(args) => audit::run(&client()?, globals, args).await,
         Verb::Recording(verb) => audit::recording(&client()?, globals, verb).await,
+        Verb::Release(verb) => crate::updates::cli::release(globals, verb).await,
+        Verb::Update(args) => crate::updates::cli::update(&client()?, globals, args).await,
         Verb::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "limpet", &mut script);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::server::{ApiError, ApiResult};
 use crate::time::Time;
+use crate::updates::LastUpdate;
 
 const MAX_TAGS: usize = 32;
 const MAX_RUNTIME: usize = 8192;
@@ -74,6 +75,7 @@ pub struct Identity {
     pub boot_id: Option<String>,
     pub policy: Option<Vec<String>>,
     pub urls: Vec<String>,
+    pub last_update: Option<LastUpdate>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -136,6 +138,7 @@ impl Identity {
             target: board.map(|board| clip(board.target, 64)),
             boot_id: board.map(|board| clip(board.boot_id, 64)),
             policy: board.map(|board| list(board.policy)),
+            last_update: board.and_then(|board| board.update).map(|report| LastUpdate::new(report, clip)),
             urls: board.map(|board| list(board.urls)).unwrap_or_default(),
         }
     }

@@ -57,6 +57,8 @@ pub struct KeyView {
     state: KeyState,
     /// For `limpet-agent enroll`.
     pub join: Option<String>,
+    /// A line that installs and enrolls, once the plane has a release.
+    install: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -94,7 +96,13 @@ impl SetupKey {
         self.key.take_if(|_| state != KeyState::Active);
         let urls = plane.settings.urls.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let join = |key: &String| Join { urls: &urls, setup_key: key, fingerprint: plane.keys.fingerprint }.to_string();
-        KeyView { join: self.key.as_ref().map(join), key: self, state }
+        let join = self.key.as_ref().map(join);
+        KeyView {
+            install: join.as_ref().and_then(|join| crate::updates::install_line(plane, join)),
+            join,
+            key: self,
+            state,
+        }
     }
 }
 
