@@ -32,7 +32,7 @@ define Package/limpet-agent/conffiles
 endef
 
 define Build/Prepare
-	$(CP) $(addprefix $(LIMPET_SOURCE)/,Cargo.toml Cargo.lock .cargo agent-lite link openwrt plane systemd wire-nostd) \
+	$(CP) $(addprefix $(LIMPET_SOURCE)/,Cargo.toml Cargo.lock .cargo agent-lite benches link openwrt plane systemd wire-nostd) \
 		$(PKG_BUILD_DIR)/
 endef
 
