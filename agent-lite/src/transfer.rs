@@ -39,7 +39,9 @@ fn resolve(path: &str) -> PathBuf {
 }
 
 pub async fn get(stream: Stream, path: String, recursive: bool) {
-    let _told_to_the_receiver = transfer::send(&stream, &resolve(&path), recursive, &|_, _| ()).await;
+    if let Err(reset) = transfer::send(&stream, &resolve(&path), recursive, &|_, _| ()).await {
+        stream.reset(&reset.0);
+    }
 }
 
 /// It must outlive its link, since it keeps a partial upload for a resume.

@@ -20,6 +20,7 @@ const MAX_BODY: usize = 1 << 20;
 fn routes() -> Routes {
     Routes::with_openapi(OpenApiBuilder::new().info(Info::new("Limpet", env!("CARGO_PKG_VERSION"))).build())
         .merge(events::routes())
+        .merge(crate::fleet::routes())
         .merge(nodes::routes())
         .merge(panes::routes())
         .merge(people::routes())

@@ -18,7 +18,7 @@ pub fn routes() -> Routes {
     Routes::new().routes(routes!(events))
 }
 
-/// A WebSocket of changes: `node`, `nodeGone`, `panes`, and `resync` when some were missed.
+/// A WebSocket of changes: `node`, `nodeGone`, `panes`, `jobs`, and `resync` when some were missed.
 #[utoipa::path(get, path = "/api/events", responses((status = 101)))]
 async fn events(caller: Caller, State(plane): State<&'static Plane>, upgrade: Upgrade) -> Response {
     let mut changes = plane.watch();
@@ -35,6 +35,7 @@ async fn events(caller: Caller, State(plane): State<&'static Plane>, upgrade: Up
                     }),
                     Some(Ok(Change::Rights)) if caller.admin().is_ok() => continue,
                     Some(Ok(Change::Rights)) => Some(json!({"type": "resync"})),
+                    Some(Ok(Change::Jobs)) => Some(json!({"type": "jobs"})),
                     Some(Ok(Change::Panes)) => Some(json!({"type": "panes"})),
                     Some(Err(RecvError::Overflowed(_))) => {
                         changes = plane.watch();

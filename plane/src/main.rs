@@ -6,6 +6,7 @@ mod carrier;
 mod cli;
 mod console;
 mod events;
+mod fleet;
 mod keys;
 mod nodes;
 mod panes;

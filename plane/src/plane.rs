@@ -22,6 +22,7 @@ const SWEEP: Duration = Duration::from_secs(60);
 pub struct Plane {
     pub settings: Settings,
     pub keys: Keys,
+    pub fleet: crate::fleet::Fleet,
     pub store: Store,
     pub nodes: Nodes,
     pub panes: Panes,
@@ -47,6 +48,7 @@ pub enum Change {
     /// The node with this id was added, changed or deleted.
     Node(String),
     Panes,
+    Jobs,
     /// Someone's role or grants changed.
     Rights,
 }
@@ -66,6 +68,7 @@ impl Plane {
         let changes = (sender, receiver.deactivate());
         let plane: &Self = Box::leak(Box::new(Self {
             settings,
+            fleet: Default::default(),
             keys,
             store,
             nodes,
@@ -84,6 +87,7 @@ impl Plane {
             }
         })
         .detach();
+        crate::fleet::start(plane)?;
         Ok(plane)
     }
 

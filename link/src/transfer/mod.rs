@@ -17,7 +17,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub use receive::{Incoming, Receiver, acknowledge, next_step};
-pub use send::{Outgoing, finish, offer, send};
+pub use send::{Outgoing, finish, offer, send, withdraw};
 
 use crate::Reset;
 

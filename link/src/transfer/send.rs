@@ -19,12 +19,9 @@ use crate::{Reset, Stream};
 /// How many entries are looked at before other tasks get a turn.
 const ENTRIES_PER_TURN: u64 = 64;
 
-/// Sends a file or a tree, and returns once the receiver has it in place. A failure resets the stream.
+/// Sends a file or a tree, and returns once the receiver has it in place. After a failure, reset the stream or
+/// [`withdraw`].
 pub async fn send(stream: &Stream, source: &Path, recursive: bool, progress: Progress<'_>) -> Result<(), Reset> {
-    send_entries(stream, source, recursive, progress).await.inspect_err(|reset| stream.reset(&reset.0))
-}
-
-async fn send_entries(stream: &Stream, source: &Path, recursive: bool, progress: Progress<'_>) -> Result<(), Reset> {
     let (total, fingerprint) = survey(Walk::new(source, recursive)?).await?;
     let name = transfer::Path(root_name(source).as_bytes());
     let step = Step::Offer { name, directory: source.is_dir(), bytes: total, fingerprint };
@@ -130,6 +127,12 @@ pub async fn finish(stream: &Stream) -> Result<(), Reset> {
     }
     stream.end();
     Ok(())
+}
+
+/// Breaks a copy off. Unlike a reset, this returns only once the receiver has cleaned up.
+pub async fn withdraw(stream: &Stream) {
+    stream.end();
+    while let Ok(Some(_)) = stream.recv().await {}
 }
 
 /// One file on its way out.

@@ -15,27 +15,11 @@ use smol::Unblock;
 use smol::future::or;
 use smol::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::output::{parse_duration, warn};
-use super::{Client, Globals};
+use super::Client;
+use super::output::warn;
 
 /// The status of a command that its timeout stopped, as timeout(1) has it.
-const TIMED_OUT: u8 = 124;
-
-#[derive(clap::Args)]
-#[command(after_help = "Examples:\n  limpet exec router-7 -- uptime\n  limpet exec router-7 -- sh -c 'logread | tail'")]
-pub struct Args {
-    node: String,
-    /// Stop the command after this long
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
-    /// The program and its arguments. No shell reads them.
-    #[arg(last = true, required = true)]
-    argv: Vec<String>,
-}
-
-pub async fn run(client: &Client, _globals: &Globals, args: Args) -> Result<ExitCode> {
-    one(client, &args.node, &args.argv, args.timeout).await
-}
+pub const TIMED_OUT: u8 = 124;
 
 pub async fn one(client: &Client, node: &str, argv: &[String], timeout: Option<Duration>) -> Result<ExitCode> {
     let streams = client.streams(node).await?;

@@ -46,7 +46,7 @@ struct Cli {
 pub struct Globals {
     /// The plane's state [default: /var/lib/limpet for root, else ~/.local/share/limpet]
     #[arg(long, env = "LIMPET_DATA_DIR", global = true, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// Print JSON alone on standard output
     #[arg(long, global = true)]
     pub json: bool,
@@ -95,8 +95,8 @@ enum Verb {
     Attach(panes::Attach),
     /// End a terminal
     Kill { pane: String },
-    /// Run a command on a node
-    Exec(exec::Args),
+    #[command(flatten)]
+    Fleet(crate::fleet::cli::Verb),
     /// Define what terminals may run besides the login shell
     #[command(subcommand)]
     Program(programs::Verb),
@@ -140,9 +140,9 @@ async fn run(globals: &Globals, verb: Verb) -> Result<ExitCode> {
     match verb {
         Verb::Shell(args) => return panes::shell(&client()?, args).await,
         Verb::Attach(args) => return panes::attach(&client()?, args).await,
-        Verb::Exec(args) => return exec::run(&client()?, globals, args).await,
         Verb::Ssh(args) => return args.run(globals).await,
         Verb::Authority(verb) => verb.run(globals).await,
+        Verb::Fleet(verb) => return crate::fleet::cli::run(globals, verb).await,
         Verb::Demo(args) => demo::run(globals, args).await,
         Verb::Serve(args) => serve::run(globals, args).await,
         Verb::Login(args) => login::run(args).await,

@@ -94,6 +94,8 @@ pub enum Verb {
     Disable { node: String },
     /// Let a disabled node in again, and clear its clone flag
     Enable { node: String },
+    /// Wait until a node is online
+    Wait(crate::fleet::cli::wait::Args),
     /// Forget a node
     Delete { node: String },
 }
@@ -155,6 +157,7 @@ pub async fn run(client: &Client, globals: &Globals, verb: Verb) -> Result<()> {
         }
         Verb::Disable { node } => (post(&node, "/disable", json!({})).await?, summary),
         Verb::Enable { node } => (post(&node, "/enable", json!({})).await?, summary),
+        Verb::Wait(args) => return crate::fleet::cli::wait::run(client, globals, args).await,
         Verb::Delete { node } => (client.delete(&node_path(&node, "")).await?, |_| warn("Deleted.")),
     };
     if globals.json {
