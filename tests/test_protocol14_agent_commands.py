@@ -104,6 +104,14 @@ def test_fs_ls_stops_at_a_thousand(board, tmp_path):
     assert (len(listing["entries"]), listing["truncated"]) == (1000, True)
 
 
+def test_an_answer_too_big_for_a_frame_is_an_error(board, tmp_path):
+    deep = tmp_path.joinpath(*["d" * 250] * 6)
+    for number in range(800):
+        (deep / str(number)).mkdir(parents=True)
+    assert board.link.refusal("fs_ls", path=str(deep))
+    assert board.link.call("ping") == "pong"
+
+
 def test_write_file_in_chunks_across_a_reconnect(board):
     target, chunk = board.data_dir / "new/dir/upload", os.urandom(524_288)
     part = target.with_name(".upload.part")
@@ -247,6 +255,21 @@ def test_agent_log_read(board):
     assert (part["text"], part["nextByte"]) == (whole["text"][2:7], 7)
     beyond = link.call("agent_log_read", fromByte=10**9, maxBytes=5)
     assert (beyond["text"], beyond["nextByte"], beyond["truncated"]) == ("", 0, True)
+
+
+def test_the_log_is_bounded(board):
+    for _ in range(30):
+        for _ in range(100):
+            board.link.send({"jws": ""})
+        board.link.pending("error")
+    assert 0 < board.link.call("agent_log_read", fromByte=0, maxBytes=1)["size"] <= 204_800
+    assert len(board.log().splitlines()) > 3000
+
+
+def test_the_environment_fixes_the_log_level():
+    with linked(env={"LIMPET_DEBUG_LOGGING": "1"}) as board:
+        assert board.link.ready["runtime"]["logging"] == {"debug": True, "source": "process env"}
+        assert "LIMPET_DEBUG_LOGGING" in board.link.refusal("set_log_level", debug=False)
 
 
 def test_set_log_level_is_stored(board):

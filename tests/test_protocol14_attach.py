@@ -48,6 +48,25 @@ def test_the_four_steps(plane, node, pane):
     assert node.wait_for("tail_stop")["subId"] == node.received("tail_start")[0]["subId"]
 
 
+def test_a_viewer_cannot_tell_the_kinds_of_node_apart(plane, node, pane):
+    def seen_on(name):
+        viewer = plane.attach(plane.api("POST", f"/api/nodes/{name}/panes", {"program": "echo"})[1]["id"], 90, 20)
+        viewer.until("presence")
+        viewer.until_screen(["top", "second"])
+        viewer.type("é!".encode())
+        viewer.until_screen(["top", "second", "", "  é!"])
+        viewer.resize(60, 10)
+        viewer.until("grid")
+        return viewer.notices, viewer.screen.cursor.x, viewer.screen.cursor.y
+
+    plane.server.add("fast")
+    plain = plane.server.agent()
+    plain.cli("enroll", "--server", plane.url, "--key", plane.setup_key(), "--name", "plain")
+    plain.start()
+    assert [plane.server.wait_for(name)["profile"] for name in ("fast", "plain")] == ["limpet/1", "plain"]
+    assert seen_on("fast") == seen_on("plain") == seen_on(node.name)
+
+
 def test_output_during_the_replay_is_shown_once(plane, node, pane):
     def capture_late(command):
         del node.handlers["capture"]

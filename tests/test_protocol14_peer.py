@@ -1,9 +1,12 @@
 """The peer itself: held to the reference's vectors, and shown to notice a side that breaks the rules."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
+from harness import ROOT
 from nacl import bindings as sodium
 from peer import Node, Plane, crypto, frames, shapes
 from peer.crypto import KeyPair, Opener, SessionKeys
@@ -63,3 +66,11 @@ def test_null_is_not_absence():
     assert shapes.fits({}, {"a?": int})
     assert not shapes.fits({"a": None}, {"a?": int})
     assert not shapes.fits({}, {"a": (int, None)})
+
+
+def test_the_conformance_table_names_tests_that_exist():
+    files = list((ROOT / "tests").glob("test_*.py"))
+    known = [file.stem for file in files] + re.findall(r"def (test_\w+)", "".join(map(Path.read_text, files)))
+    named = re.findall(r"`(test_\w+)`", (ROOT / "docs/conformance.md").read_text())
+    assert named
+    assert [name for name in named if not any(test.startswith(name) for test in known)] == []

@@ -255,6 +255,18 @@ def test_the_rotation_arc(plane, route):
     plane.connect(node)
 
 
+def test_our_own_agent_goes_through_the_rotation_arc(plane):
+    agent = plane.server.agent()
+    agent.cli("enroll", "--server", plane.url, "--key", plane.setup_key(), "--name", "plain")
+    agent.start()
+    plane.server.wait_for("plain")
+    key = plane.server.json("node", "rotate-key", "plain")["nodeKey"]
+    plane.server.wait_for("plain", "offline")
+    agent.cli("configure", "--key", key)
+    plane.server.wait_for("plain")
+    assert "re-pair via register" in agent.log()
+
+
 def test_the_cap_is_one_mebibyte_of_wire(plane):
     node = plane.enroll()
     link = plane.connect(node)

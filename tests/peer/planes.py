@@ -25,17 +25,17 @@ def serving(*options):
 
 class Operator:
     def __init__(self, server, stack):
-        self._server, self._stack = server, stack
+        self.server, self._stack = server, stack
         self.url, self.api, self.log = server.url, server.local, server.log
 
     def cli(self, *words, status=0):
         """Runs a verb, and returns all that it printed."""
-        done = self._server.cli(*words, status=status)
+        done = self.server.cli(*words, status=status)
         return done.stdout + done.stderr
 
     def restart(self):
-        self._server.stop()
-        self._server.start()
+        self.server.stop()
+        self.server.start()
 
     def setup_key(self, **options):
         return self.api("POST", "/api/keys", options)[1]["key"]
@@ -83,7 +83,7 @@ class Operator:
 
     def attach(self, pane, cols=80, rows=24):
         local = socket.socket(socket.AF_UNIX)
-        local.connect(str(self._server.data_dir / "api.sock"))
+        local.connect(str(self.server.data_dir / "api.sock"))
         url = f"ws://localhost/api/panes/{pane}/attach?cols={cols}&rows={rows}"
         return Viewer(self._stack.enter_context(connect(url, sock=local, unix=True, max_queue=None)))
 
@@ -112,6 +112,10 @@ class Viewer:
         while not self.output.endswith(ending):
             self._next()
         return self.output
+
+    def until_screen(self, lines):
+        while self.lines() != lines:
+            self._next()
 
     def _next(self):
         message = self._connection.recv(PATIENCE)
