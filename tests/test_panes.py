@@ -231,7 +231,7 @@ def test_a_tail_waits_for_its_pane_and_ends_with_the_last_words(board):
 def test_a_flood_stays_bounded_and_off_flash(board):
     stored = {path: path.stat().st_mtime_ns for path in board.stored_files()}
     pane = Pane(board, "yes 0123456789012345678901234567890123456789 | head -c 6000000; printf end; exec sleep 600")
-    eventually(lambda: pane.screen()[-1].endswith("end"))
+    eventually(lambda: "end" in pane.call("capture"))
     size = eventually(lambda: (size := pane.call("log_read", fromByte=0, maxBytes=1)["size"]) == 6_146_344 and size)
     assert unb64(pane.call("log_read", fromByte=size - 3, maxBytes=9)["bytes_b64"]) == b"end"
     oldest = pane.call("log_read", fromByte=0, maxBytes=100)

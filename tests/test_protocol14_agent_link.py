@@ -361,6 +361,7 @@ def test_a_jti_pushed_out_of_the_ring_still_never_runs_twice(board):
     for _ in range(2100 // 100):
         for ref in [link.post(PING) for _ in range(100)]:
             assert link.expect("result", ref=ref)["ok"]
+        time.sleep(0.05)  # A ring's worth within one second could not be told from replays.
     victim.touch()
     link = board.relink()
     link.send_signed(claims)

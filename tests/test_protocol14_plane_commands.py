@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from harness import eventually
 from peer import frames, shapes
+from peer.crypto import b64, unb64
 from peer.machine import Refusal, stamp
 from peer.planes import serving
 
@@ -53,7 +54,7 @@ EXCHANGES = {
         {"path": "/", "parent": None, "entries": [{"name": "a", "path": "/a", "kind": "dir"}], "truncated": False},
     ),
     "write_file": (
-        {"path": "/a", "chunk_b64": "+/+/" * 174_763, "chunk": 0, "eof": True},
+        {"path": "/a", "chunk_b64": "+/8=", "chunk": 0, "eof": True},
         {"path": "/a", "received": 1},
     ),
     "remove_paths": ({"paths": ["/a"]}, {"removed": 1}),
@@ -97,6 +98,9 @@ def test_every_command_arrives_whole_and_its_answer_is_parsed(plane, node):
 
 
 def test_a_command_too_big_for_a_frame_is_not_sent(plane, node):
+    node.handlers["write_file"] = lambda command: {"path": "/a", "received": len(unb64(command["chunk_b64"]))}
+    chunk = {"path": "/a", "chunk_b64": b64(bytes(524_288)), "chunk": 0, "eof": True}
+    assert plane.command(node, type="write_file", **chunk)["received"] == 524_288
     status, _ = plane.error(node, "/command", {"type": "input", "data": "x" * 800_000} | PANE)
     assert status in (409, 413)
     assert plane.command(node, type="ping") == "pong"
