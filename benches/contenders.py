@@ -35,8 +35,9 @@ class Contender(Protocol):
 class Plane:
     """A plane with TLS on, and a CLI that reaches it as a laptop would, until the next plane is made."""
 
-    def __init__(self, program: Path, address: str = "127.0.0.1", parent: Path = WORK) -> None:
-        self.program, self.address, self.port = program, address, free_port()
+    def __init__(self, program: Path, address: str = "127.0.0.1", parent: Path = WORK, tls: Argv = ("pinned",)) -> None:
+        self.program, self.port, self._tls = program, free_port(), tls
+        self.url = f"https://{address}:{self.port}"
         self.folder = Path(tempfile.mkdtemp(prefix="limpet-", dir=parent))
         self.start()
         self.empty_rss_kib = self.daemon.memory_kib("Rss")
@@ -49,11 +50,11 @@ class Plane:
         run([*self.cli, "login", url, "--fingerprint", fingerprint, "--token", self.token])
 
     def start(self) -> None:
-        serve = f"serve --tls pinned --listen 0.0.0.0:{self.port} --public-url https://{self.address}:{self.port}"
+        serve = f"serve --listen 0.0.0.0:{self.port} --public-url {self.url} --tls"
         environment = {"LIMPET_DATA_DIR": str(self.folder / "data")}
         log = self.folder / "plane.log"
         log.unlink(missing_ok=True)
-        self.daemon = Daemon([self.program, *serve.split()], log, environment)
+        self.daemon = Daemon([self.program, *serve.split(), *self._tls], log, environment)
         wait_for(lambda: "Fingerprint: " in log.read_text() or self.daemon.process.poll() is not None, "the plane")
         if self.daemon.process.poll() is not None:
             raise RuntimeError(f"the plane did not start: {log.read_text()}")
@@ -79,20 +80,27 @@ class Plane:
 
 
 class Limpet:
+    """Through the CLI, on `limpet/1`."""
+
     name = "Limpet"
 
     def __init__(self, path: Loopback, program: Path, agent: Path) -> None:
-        self.path, self.plane = path, Plane(program, path.vps)
-        self.cli = self.plane.cli
-        self.home = self.plane.folder / "agent"
-        home = {"LIMPET_AGENT_HOME": str(self.home)}
-        join = self.plane.json("key", "create")["join"]
+        self.path, self.plane = path, self._plane(program, path.vps)
+        self.cli, self.home = self.plane.cli, self.plane.folder / "agent"
+        settings = {"LIMPET_AGENT_HOME": str(self.home), "SSL_CERT_FILE": str(WORK / f"{path.vps}.crt")}
+        enrollment = self._enrollment(self.plane.json("key", "create"))
         # Pages of a binary that was just built would count as the process's own dirty memory.
         run(["sync", agent])
         with path.on_board():
-            run([agent, "enroll", join, "--name", "board"], env={**os.environ, **home})
-            self.board = [Daemon([agent, "run"], self.plane.folder / "agent.log", home)]
+            run([agent, "enroll", *enrollment, "--name", "board"], env={**os.environ, **settings})
+            self.board = [Daemon([agent, "run"], self.plane.folder / "agent.log", settings)]
         wait_for(self.plane.online, "the agent's link")
+
+    def _plane(self, program: Path, address: str) -> Plane:
+        return Plane(program, address)
+
+    def _enrollment(self, key: dict[str, str]) -> Argv:
+        return [key["join"]]
 
     def shell(self) -> Argv:
         return [*self.cli, "shell", "board"]
@@ -108,6 +116,34 @@ class Limpet:
 
     def forward(self, local_port: int, board_port: int) -> Argv:
         return [*self.cli, "forward", "board", f"{local_port}:127.0.0.1:{board_port}"]
+
+
+class LimpetPlain(Limpet):
+    """On plain protocol 14, which has terminals but no streams, and trusts a certificate in place of a pin."""
+
+    def _plane(self, program: Path, address: str) -> Plane:
+        certificate, key = WORK / f"{address}.crt", WORK / f"{address}.key"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=plane"
+        extensions = f"-addext subjectAltName=IP:{address} -addext basicConstraints=CA:FALSE"
+        run([*request.split(), *extensions.split(), "-out", certificate, "-keyout", key])
+        return Plane(program, address, tls=["files", "--tls-cert", certificate, "--tls-key", key])
+
+    def _enrollment(self, key: dict[str, str]) -> Argv:
+        return ["--server", self.plane.url, "--key", key["key"]]
+
+
+class LimpetApi(Limpet):
+    """Copies through the routes that the console uses."""
+
+    def _curl(self, remote: Path) -> Argv:
+        url = f"{self.plane.url}/api/nodes/board/file?path={remote}"
+        return ["curl", "-fsSk", "-H", f"Authorization: Bearer {self.plane.token}", url]
+
+    def put(self, source: Path, target: Path) -> Argv:
+        return [*self._curl(target), "-o", "/dev/null", "--upload-file", source]
+
+    def get(self, source: Path, target: Path) -> Argv:
+        return [*self._curl(source), "-o", target]
 
 
 class Tunnel:

@@ -11,13 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 
 import sandbox
-from contenders import BINARIES, ROOT, Contender, Limpet, Tunnel
+from contenders import BINARIES, ROOT, Contender, Limpet, LimpetApi, LimpetPlain, Tunnel
 from measures import MEASURES, Measure, Row, sizes
 from network import Distant, Loopback
 
 DIST = ROOT / "dist"
 CONTENDERS = ["Limpet", "OpenSSH", "Dropbear"]
 NAMES = ["size", "plane", *MEASURES]
+MODES: dict[str, tuple[type[Limpet], list[str]]] = {
+    "cli": (Limpet, NAMES),
+    "api": (LimpetApi, ["put", "get"]),
+    "plain": (LimpetPlain, ["idle", "terminals", "echo", "prompt"]),
+}
+"""Each way to use Limpet, and the measures that apply to it."""
 SLOW_LINK_KBIT, SLOW_LINK_MS = 2000, 50
 LINE = "{:<36}{:>6}{:>10}{:>10}{:>10}{:>9}{:>10}  {}"
 
@@ -27,12 +33,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"of {', '.join(NAMES)} (default: all)")
     parser.add_argument("--bin", type=Path, default=BINARIES, help="limpet and limpet-agent")
     parser.add_argument("--only", action="append", type=str.lower, choices=[name.lower() for name in CONTENDERS])
+    parser.add_argument("--mode", choices=MODES, default="cli", help="api: files over HTTP; plain: protocol 14")
     parser.add_argument("--rtt", type=int, default=0, metavar="MS", help="round trip to add between board and VPS")
     parser.add_argument("--rounds", type=int, help="samples behind each median")
     parser.add_argument("--quick", action="store_true", help="a quarter of the bytes")
     arguments = parser.parse_args()
-    if unknown := set(arguments.measures) - set(NAMES):
-        parser.error(f"no measure is called {unknown.pop()}; choose from {', '.join(NAMES)}")
+    arguments.limpet, names = MODES[arguments.mode]
+    if unknown := set(arguments.measures) - set(names):
+        parser.error(f"this mode has no measure called {unknown.pop()}; choose from {', '.join(names)}")
+    arguments.measures = [name for name in names if name in (arguments.measures or names)]
     arguments.contenders = [name for name in CONTENDERS if not arguments.only or name.lower() in arguments.only]
     if "Limpet" in arguments.contenders and not (arguments.bin / "limpet").exists():
         parser.error(f"{arguments.bin} holds no limpet; run `make bench`, or pass --bin")
@@ -97,12 +106,15 @@ def main() -> None:
         else:
             path = Distant(arguments.rtt) if arguments.rtt else Loopback()
         binaries = arguments.bin / "limpet", arguments.bin / "limpet-agent"
-        return [Limpet(path, *binaries) if name == "Limpet" else Tunnel(path, name) for name in arguments.contenders]
+        return [
+            arguments.limpet(path, *binaries) if name == "Limpet" else Tunnel(path, name)
+            for name in arguments.contenders
+        ]
 
     print(f"{arguments.rtt} ms added; {sizes.file_mb} MB files and forwards; {sizes.flood_mb} MB through terminals")
     print(LINE.format("", "", *CONTENDERS, "Ratio", "Target", ""), flush=True)
     worked = True
-    for name in (name for name in NAMES if name in (arguments.measures or NAMES)):
+    for name in arguments.measures:
         if name == "size":
             worked &= show_sizes()
         elif name == "plane":
