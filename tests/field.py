@@ -9,9 +9,8 @@ from pathlib import Path
 
 from board import HOST, dist_agent
 from board.network import Network
+from board.release import THIS_MACHINE
 from harness import AGENT, Plane, eventually, free_port, run
-
-STATIC = "x86_64-unknown-linux-musl"
 
 
 def wrapper(path, argv, before=""):
@@ -25,7 +24,7 @@ def wrapper(path, argv, before=""):
 
 def static_agent():
     """The binary that ships, for tests of its memory and its system calls."""
-    return dist_agent(STATIC)
+    return dist_agent(THIS_MACHINE)
 
 
 def status_kib(process, field):

@@ -3,6 +3,7 @@
 import base64
 import os
 import select
+import shutil
 import signal
 import socket
 import socketserver
@@ -12,6 +13,7 @@ from contextlib import suppress
 
 import pytest
 from board import HOST
+from board.release import THIS_MACHINE, Publisher, agent_as
 from field import (
     assert_answers,
     assert_usable,
@@ -204,13 +206,20 @@ def test_the_only_way_out_is_a_proxy_with_a_password(tmp_path):
     with open_site(tmp_path, host="plane.test", expose=False) as site, Proxy(site.plane.port, "me:p@ss:w") as proxy:
         plane, port = site.plane, proxy.server_address[1]
         site.network.expose(port)
-        agent, join = plane.agent(program=site.program()), plane.join()
+        publisher, installed = Publisher(tmp_path), shutil.copy(static_agent(), tmp_path)
+        agent = plane.agent(program=site.program(installed), env={"LIMPET_AGENT_SUPERVISOR": "test"})
+        join = plane.join()
         refusal = agent.cli("enroll", join, "--proxy", f"http://me:mistyped@{HOST}:{port}", status=1).stderr
         assert "407" in refusal and "password" in refusal and "mistyped" not in refusal
 
         agent.cli("enroll", join, "--name", "board", "--proxy", f"http://me:p%40ss%3Aw@{HOST}:{port}")
+        agent.cli("update", "pin", publisher.public_file)
         agent.start()
         plane.wait_for("board")
         assert_usable(plane)
-        assert proxy.requests == [f"CONNECT plane.test:{plane.port}"] * 2
+        plane.cli("release", "upload", publisher.release("7.0.1", {THIS_MACHINE: agent_as("7.0.1", THIS_MACHINE)}))
+        plane.cli("update", "board")
+        assert plane.wait_for("board")["agentVersion"] == "7.0.1"
+        assert set(proxy.requests) == {f"CONNECT plane.test:{plane.port}"}
+        agent.stop()
         assert "p%40ss" not in agent.cli("status").stdout + agent.log()
