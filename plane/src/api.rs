@@ -5,7 +5,8 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use utoipa::openapi::{Info, OpenApiBuilder};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
+use utoipa::openapi::{ComponentsBuilder, Info, OpenApiBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::plane::Plane;
@@ -18,7 +19,12 @@ pub type Routes = OpenApiRouter<&'static Plane>;
 const MAX_BODY: usize = 1 << 20;
 
 fn routes() -> Routes {
-    Routes::with_openapi(OpenApiBuilder::new().info(Info::new("Limpet", env!("CARGO_PKG_VERSION"))).build())
+    let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    let document = OpenApiBuilder::new()
+        .info(Info::new("Limpet", env!("CARGO_PKG_VERSION")))
+        .components(Some(ComponentsBuilder::new().security_scheme("token", token).build()))
+        .security(Some([SecurityRequirement::new("token", [""; 0])]));
+    Routes::with_openapi(document.build())
         .merge(events::routes())
         .merge(crate::fleet::routes())
         .merge(nodes::routes())

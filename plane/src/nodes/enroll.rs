@@ -34,7 +34,7 @@ pub(super) fn new_bearer() -> String {
 }
 
 /// Enrolls a node. docs/protocol.md has the members of the request and the reply.
-#[utoipa::path(post, path = "/api/nodes/enroll", request_body = Object, responses((status = 201, body = Object)))]
+#[utoipa::path(post, path = "/api/nodes/enroll", security(()), request_body = Object, responses((status = 201, body = Object)))]
 async fn enroll(State(plane): State<&'static Plane>, Json(body): Json<Box<RawValue>>) -> ApiResult<Response> {
     let needs = "the body needs the strings setupKey, name, os, arch, hostname, agentVersion and publicKey";
     let request: Request<'_> = json::parse(body.get()).ok_or_else(|| ApiError::invalid(needs))?;

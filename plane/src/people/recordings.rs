@@ -69,7 +69,7 @@ fn table(store: &Store) -> Table<'_, Recording> {
     store.table("recordings")
 }
 
-fn switch(store: &Store) -> Table<'_, Switch> {
+fn switch(store: &Store) -> Table<'_, RecordingSwitch> {
     store.table("recording")
 }
 
@@ -216,23 +216,26 @@ impl Drop for Recorder {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Switch {
+struct RecordingSwitch {
     enabled: bool,
 }
 
-#[utoipa::path(get, path = "/api/recording", responses((status = 200, body = Switch)))]
-async fn show_recording_switch(caller: Caller, State(plane): State<&'static Plane>) -> ApiResult<Json<Switch>> {
+#[utoipa::path(get, path = "/api/recording", responses((status = 200, body = RecordingSwitch)))]
+async fn show_recording_switch(
+    caller: Caller,
+    State(plane): State<&'static Plane>,
+) -> ApiResult<Json<RecordingSwitch>> {
     caller.admin()?;
-    Ok(Json(Switch { enabled: plane.people.recordings.held.lock().enabled }))
+    Ok(Json(RecordingSwitch { enabled: plane.people.recordings.held.lock().enabled }))
 }
 
 /// Turning it on affects terminals from their next attach. Turning it off acts at once.
-#[utoipa::path(put, path = "/api/recording", responses((status = 200, body = Switch)))]
+#[utoipa::path(put, path = "/api/recording", responses((status = 200, body = RecordingSwitch)))]
 async fn set_recording_switch(
     caller: Caller,
     State(plane): State<&'static Plane>,
-    Json(wanted): Json<Switch>,
-) -> ApiResult<Json<Switch>> {
+    Json(wanted): Json<RecordingSwitch>,
+) -> ApiResult<Json<RecordingSwitch>> {
     caller.admin()?;
     switch(&plane.store).put("switch", &wanted)?;
     plane.people.recordings.held.lock().enabled = wanted.enabled;

@@ -161,7 +161,7 @@ async fn add_user(
     }
     plane.people.users.put(&user)?;
     let link = user.password.is_none().then(|| links::for_user(plane, &user)).transpose()?.map(|link| link.url);
-    audit(plane, &caller, "user.add", None, format_args!("{} as {:?}", user.name, user.role));
+    audit(plane, &caller, "user.add", None, format!("{} as {:?}", user.name, user.role).to_lowercase());
     plane.store.sync().await?;
     Ok((StatusCode::CREATED, Json(AddedUser { user: user.view(), link })))
 }
@@ -203,7 +203,13 @@ async fn change_user(
     }
     let state = if user.disabled { "disabled" } else { "enabled" };
     let codes = if change.totp.is_some() { ", one-time codes off" } else { "" };
-    audit(plane, &caller, "user.change", None, format_args!("{}: {:?}, {state}{codes}", user.name, user.role));
+    audit(
+        plane,
+        &caller,
+        "user.change",
+        None,
+        format!("{}: {:?}, {state}{codes}", user.name, user.role).to_lowercase(),
+    );
     plane.announce(Change::Rights);
     plane.store.sync().await?;
     Ok(Json(user.view()))

@@ -50,7 +50,7 @@ async fn ssh_overview(caller: Caller, State(plane): State<&'static Plane>) -> Js
 }
 
 /// A WebSocket for `limpet authority run`. The voter proves its key on it.
-#[utoipa::path(get, path = "/api/ssh/voter", responses((status = 101)))]
+#[utoipa::path(get, path = "/api/ssh/voter", security(()), responses((status = 101)))]
 async fn ssh_voter(State(plane): State<&'static Plane>, upgrade: Upgrade) -> Response {
     upgrade.then(move |socket| async move {
         let mut socket = Socket::from(socket.inner);

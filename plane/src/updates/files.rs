@@ -22,7 +22,7 @@ use crate::server::{ApiError, ApiResult};
 const PIECE: usize = 32 << 10;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(download, upload))
+    Routes::new().routes(routes!(get_download, put_download))
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
@@ -52,7 +52,7 @@ pub async fn store(plane: &Plane, content: Bytes) -> anyhow::Result<String> {
 
 /// Stores a file for a release that is about to be posted.
 #[utoipa::path(put, path = "/api/downloads/{sha256}", request_body(content_type = "application/octet-stream"), responses((status = 204)))]
-async fn upload(
+async fn put_download(
     caller: Caller,
     State(plane): State<&'static Plane>,
     Path(digest): Path<String>,
@@ -68,8 +68,8 @@ async fn upload(
 }
 
 /// An agent or an installer. No credential is needed.
-#[utoipa::path(get, path = "/api/downloads/{sha256}", responses((status = 200, content_type = "application/octet-stream")))]
-async fn download(State(plane): State<&'static Plane>, Path(digest): Path<String>) -> ApiResult<Response> {
+#[utoipa::path(get, path = "/api/downloads/{sha256}", security(()), responses((status = 200, content_type = "application/octet-stream")))]
+async fn get_download(State(plane): State<&'static Plane>, Path(digest): Path<String>) -> ApiResult<Response> {
     let path = find(plane, &digest).ok_or_else(|| ApiError::not_found("no such file; its release may be deleted"))?;
     let file = std::fs::File::open(&path).context("cannot open a release's file")?;
     let length = file.metadata().context("cannot measure a release's file")?.len();

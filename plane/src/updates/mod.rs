@@ -47,6 +47,7 @@ impl LastUpdate {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = UpdatesOverview)]
 struct Overview {
     /// Newest first.
     releases: Vec<ReleaseView>,
