@@ -145,7 +145,8 @@ def test_one_time_codes(plane):
     ann, again = signed_in(plane, "ann"), Person(plane.url)
     assert ann.call("POST", "/api/me/totp", {"password": "wrong"}).status == 403
     ann.ok("POST", "/api/me/totp", {"password": PASSWORD})
-    assert ann.call("PUT", "/api/me/totp", {"code": "12345"}).status == 400
+    for wrong in ["12345", "", "ééé", "-12345"]:
+        assert ann.call("PUT", "/api/me/totp", {"code": wrong}).status == 400
     assert again.sign_in("ann").status == 200, "an unconfirmed secret locks nobody out"
 
     secret, spent = turn_totp_on(ann)
