@@ -38,7 +38,7 @@ pub async fn connect(node: &Node, Target { port, tls }: Target) -> io::Result<Co
         .with_custom_certificate_verifier(Arc::new(ProvenByLink))
         .with_no_client_auth();
     let name = ServerName::from(IpAddr::from(Ipv4Addr::LOCALHOST));
-    Ok(Box::new(futures_rustls::TlsConnector::from(Arc::new(config)).connect(name, conn).await?))
+    Ok(Box::new(Abrupt(futures_rustls::TlsConnector::from(Arc::new(config)).connect(name, conn).await?)))
 }
 
 struct StreamIo {
@@ -77,6 +77,32 @@ impl AsyncWrite for StreamIo {
     fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.stream.end();
         Poll::Ready(Ok(()))
+    }
+}
+
+/// Small servers end a page by closing, with no `close_notify`. Nobody could forge that end here.
+struct Abrupt(futures_rustls::client::TlsStream<StreamIo>);
+
+impl AsyncRead for Abrupt {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer).map(|read| match read {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(0),
+            read => read,
+        })
+    }
+}
+
+impl AsyncWrite for Abrupt {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_close(cx)
     }
 }
 

@@ -102,6 +102,10 @@ fn for_board(visit: &Visit, request: &mut Request, upgrade: bool, has_own_cookie
 fn for_browser(visit: &Visit, headers: &mut HeaderMap, asked: &Uri, upgraded: bool, has_own_cookies: bool) {
     let set: Vec<HeaderValue> = headers.get_all(header::SET_COOKIE).iter().cloned().collect();
     renew_hop_headers(headers, upgraded);
+    // The body is framed afresh, and a length beside chunks is a lie.
+    if headers.remove(header::TRANSFER_ENCODING).is_some() {
+        headers.remove(header::CONTENT_LENGTH);
+    }
     remove(headers, |name| name == "set-cookie" || BEYOND_THE_ORIGIN.iter().any(|start| name.starts_with(start)));
     for line in set {
         let for_scripts = |cookie: &Cookie| {

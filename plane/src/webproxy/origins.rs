@@ -17,11 +17,13 @@ use serde::{Deserialize, Serialize};
 use smol::Async;
 
 use super::gate;
-use crate::keys::hash_secret;
 use crate::nodes::Node;
 use crate::plane::Plane;
 use crate::runtime::spawn;
 use crate::server::{self, ApiError, ApiResult, Site};
+
+/// Ports are never taken back, so one board must not use up the range.
+const MAX_PORTS_EACH: usize = 16;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "web")]
@@ -64,11 +66,11 @@ struct Assignment {
 /// The origin for one port of a board, ready to be visited.
 pub async fn assign(plane: &'static Plane, node: &Node, board_port: u16) -> ApiResult<String> {
     let Some(domain) = &plane.settings.web.web_domain else {
-        let port = open_port(plane, format!("{}:{board_port}", node.id))?;
+        let port = open_port(plane, node, board_port)?;
         plane.store.sync().await?;
         return Ok(with_port(plane, port));
     };
-    Ok(with_host(plane, format!("{}-{board_port}.{domain}", &hash_secret(&node.id)[..16])))
+    Ok(with_host(plane, format!("{}-{board_port}.{domain}", node.id.replace('-', ""))))
 }
 
 fn with_host(plane: &Plane, host: String) -> String {
@@ -79,14 +81,15 @@ fn with_port(plane: &Plane, port: u16) -> String {
     Endpoint { port, path: String::new(), ..plane.public_url().clone() }.web_url()
 }
 
-fn open_port(plane: &'static Plane, owner: String) -> ApiResult<u16> {
-    let origins = &plane.web.origins;
+fn open_port(plane: &'static Plane, node: &Node, board_port: u16) -> ApiResult<u16> {
+    let (origins, owner) = (&plane.web.origins, format!("{}:{board_port}", node.id));
     let mut open = origins.open.lock();
     if let Some(port) = open.get(&owner) {
         return Ok(*port);
     }
+    let is_local = plane.public_url().is_loopback() || plane.public_url().host.ends_with(".localhost");
     let is_direct = |(address, tls): &&(IpAddr, Option<TlsAcceptor>)| {
-        tls.is_some() == plane.is_https() && (!address.is_loopback() || plane.public_url().is_loopback())
+        tls.is_some() == plane.is_https() && (!address.is_loopback() || is_local)
     };
     let Some((address, tls)) = origins.listener.get().filter(is_direct) else {
         let message = "behind a reverse proxy, boards' pages need a wildcard name; start the plane with --web-domain";
@@ -94,6 +97,12 @@ fn open_port(plane: &'static Plane, owner: String) -> ApiResult<u16> {
     };
     let (table, range) = (plane.store.table::<Assignment>("web-ports"), &plane.settings.web.web_ports);
     let assigned = table.all()?;
+    let is_sibling = |other: &&Assignment| other.owner.starts_with(&node.id) && other.owner != owner;
+    if assigned.iter().filter(is_sibling).count() >= MAX_PORTS_EACH {
+        let message =
+            format!("this board already has {MAX_PORTS_EACH} web ports; use --web-domain, or `limpet forward`");
+        return Err(ApiError::conflict("NO_WEB_ORIGIN", message));
+    }
     let taken: HashSet<u16> = assigned.iter().map(|assignment| assignment.port).collect();
     let own = assigned.iter().filter(|assignment| assignment.owner == owner).map(|assignment| assignment.port);
     let mut candidates =
