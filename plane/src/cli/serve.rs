@@ -63,8 +63,18 @@ enum Tls {
 }
 
 impl Args {
+    fn tls(&self) -> Tls {
+        let default = if self.listen.ip().is_loopback() && self.tls_cert.is_none() { Tls::Off } else { Tls::Pinned };
+        self.tls.unwrap_or(default)
+    }
+
     /// What clap cannot check.
     pub fn check(&self) -> Result<()> {
+        ensure!(self.public_url.len() <= MAX_URLS, "give at most {MAX_URLS} --public-url");
+        ensure!(
+            self.tls() == Tls::Off || self.public_url.first().is_none_or(|url| url.security != Security::Clear),
+            "this plane speaks TLS; start --public-url with https://, or add --tls off"
+        );
         if self.tls == Some(Tls::Acme) {
             acme::domain(self.public_url.first().context("--tls acme needs --public-url https://NAME")?)?;
             ensure!(
@@ -90,8 +100,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
 /// Opens the plane and starts serving it.
 pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
     args.check()?;
-    let default = if args.listen.ip().is_loopback() && args.tls_cert.is_none() { Tls::Off } else { Tls::Pinned };
-    let tls = args.tls.unwrap_or(default);
+    let tls = args.tls();
     let for_browsers = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| {
         let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
         keys::certified(&read(chain)?, &read(key)?).context("--tls-cert and --tls-key must be a PEM chain and its key")
@@ -103,7 +112,7 @@ pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
 
     let listener = server::bind(args.listen)?;
     let address = listener.get_ref().local_addr()?;
-    let urls = board_urls(args.public_url, address, tls)?;
+    let urls = board_urls(args.public_url, address, tls);
     let plane = Plane::open(Settings {
         data_dir: globals.data_dir(),
         urls,
@@ -126,23 +135,18 @@ pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
 }
 
 /// Where the plane ends TLS itself, boards pin it.
-fn board_urls(mut urls: Vec<Endpoint>, address: SocketAddr, tls: Tls) -> Result<Vec<Endpoint>> {
-    ensure!(urls.len() <= MAX_URLS, "give at most {MAX_URLS} --public-url");
+fn board_urls(mut urls: Vec<Endpoint>, address: SocketAddr, tls: Tls) -> Vec<Endpoint> {
     if urls.is_empty() {
         let host = if address.ip().is_unspecified() { own_address() } else { address.ip() };
         let security = if tls == Tls::Off { Security::Clear } else { Security::Pinned };
         urls.push(Endpoint { security, host: host.to_string(), port: address.port(), path: String::new() });
     }
     if tls != Tls::Off {
-        ensure!(
-            urls[0].security != Security::Clear,
-            "this plane speaks TLS; start --public-url with https://, or add --tls off"
-        );
         urls.iter_mut()
             .filter(|url| url.security == Security::Authorities)
             .for_each(|url| url.security = Security::Pinned);
     }
-    Ok(urls)
+    urls
 }
 
 /// The address that the default route would send from. Connecting a UDP socket sends nothing.
