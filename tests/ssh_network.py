@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import AGENT, LIMPET, Owner, eventually, run
 
 SSHD, DROPBEAR = "/usr/sbin/sshd", "/usr/sbin/dropbear"
+DROPBEAR_ON_MIPS = ["dropbear-bin", "libc6", "libcrypt1", "libgmp10", "libtomcrypt1", "libtommath1", "zlib1g"]
 LEASE = 5
 # Leaves the shell's session and process group, ignores every signal that it can, and notes each moment it lives.
 STUBBORN = "trap '' HUP INT TERM; while :; do cat /proc/uptime >>/dev/shm/alive; sleep 0.05; done"
@@ -123,6 +124,19 @@ class Network:
         agent.service = self.root.cli("register", name, offer).stdout.strip()
         self.plane.wait_for(name)
         return agent
+
+    @staticmethod
+    def start_emulated(board):
+        board.sh("mkdir -p /tmp/shm && ln -sf /tmp/shm /dev/")  # as OpenWrt's init does
+        board.start_agent()
+
+    def emulated(self, board, name):
+        """The same for an emulated board."""
+        board.sh(f"limpet-agent enroll {self.plane.join()} --name {name} && limpet-agent policy set ssh,update")
+        self.start_emulated(board)
+        offer = board.sh(f"limpet-agent ssh consent --auto-accept {' '.join(self.terms())}").split()[-1]
+        self.root.cli("register", name, offer)
+        self.plane.wait_for(name)
 
 
 def confined_agent(folder, before=":"):

@@ -74,6 +74,21 @@ def test_a_members_own_options_get_no_terminal_forwarding_or_command(plane, netw
     assert "Permission denied" in with_options("-l root").stderr
 
 
+def test_a_plane_has_one_network_unless_an_admin_replaces_it(plane, network):
+    other, voters = Person(plane, "other"), [network.add_voter() for _ in range(4)]
+    create = ["network", "create", *network.voter_options(voters)]
+    assert "four different" in other.refusal(*create[:-1], voters[0].key)
+    assert "--replace" in other.refusal(*create)
+    fingerprint = other.json(*create, "--replace")["fingerprint"]
+    plane.kill()
+    plane.start()
+    for voter in voters:
+        voter.start(*network.options[:-1], fingerprint)
+    network.wait_for_voters(4)
+    other.cli("admit", network.root.key, "--name", "bob")
+    assert "does not match the fingerprint" in network.root.refusal("members")
+
+
 def test_bytes_pass_unchanged_both_ways(network):
     network.board("--auto-accept", command="/bin/cat")
     payload = os.urandom(5 << 20)

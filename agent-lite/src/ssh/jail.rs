@@ -83,6 +83,9 @@ impl<'a> Jail<'a> {
             }
         }
         umask(Mode::from_raw_mode(0o022));
+        if !Path::new(SHM).is_dir() {
+            return Err("the board has no /dev/shm: make that directory".into());
+        }
         cover(SHM.as_ref(), c"mode=1777")?;
         fs::create_dir(HOME).context(HOME)?;
         cover(HOME.as_ref(), c"mode=755")?;

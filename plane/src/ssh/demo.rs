@@ -19,13 +19,15 @@ use super::routes::voter_address;
 use crate::cli::Client;
 use crate::plane::Plane;
 
-const DIRECTORY: &str = "ssh-demo";
-
 /// The voters stop when it is dropped.
 pub struct Demo(#[expect(dead_code)] Vec<Child>);
 
+pub fn directory(data_dir: &Path) -> PathBuf {
+    data_dir.join("ssh-demo")
+}
+
 pub fn member_home(data_dir: &Path) -> PathBuf {
-    data_dir.join(DIRECTORY).join("member")
+    directory(data_dir).join("member")
 }
 
 impl Demo {
@@ -33,12 +35,11 @@ impl Demo {
     pub async fn start(plane: &Plane, name: &str, agent: impl Fn() -> Command) -> Result<Self> {
         let data_dir = &plane.settings.data_dir;
         let (client, home) = (Client::local(data_dir.clone())?, member_home(data_dir));
-        let directories: Vec<_> = (1..=VOTERS).map(|n| data_dir.join(DIRECTORY).join(format!("voter-{n}"))).collect();
+        let directories: Vec<_> = (1..=VOTERS).map(|n| directory(data_dir).join(format!("voter-{n}"))).collect();
         if plane.ssh.lock().await.replica.log.is_none() {
-            let _from_another_store = std::fs::remove_dir_all(data_dir.join(DIRECTORY));
-            let voters =
-                directories.iter().map(|directory| super::authority::init(directory)).collect::<Result<Vec<_>>>()?;
-            network::create(Home::create(&home)?, socket(&client).await?, Label(name), &voters, &[]).await?;
+            let _from_another_store = std::fs::remove_dir_all(directory(data_dir));
+            let voters = directories.iter().map(|voter| super::authority::init(voter)).collect::<Result<Vec<_>>>()?;
+            network::create(Home::create(&home)?, socket(&client).await?, Label(name), &voters, &[], false).await?;
         }
         let home = Home::open(&home)
             .ok()

@@ -23,6 +23,8 @@ const TURN: Duration = Duration::from_secs(2);
 /// One requester's conversation.
 pub struct Desk<'s> {
     sequencer: &'s Sequencer,
+    /// The plane's name for the user or board.
+    asker: String,
     turn: Option<(Turn, Instant)>,
 }
 
@@ -36,8 +38,8 @@ pub enum Response {
 }
 
 impl<'s> Desk<'s> {
-    pub fn new(sequencer: &'s Sequencer) -> Self {
-        Self { sequencer, turn: None }
+    pub fn new(sequencer: &'s Sequencer, asker: &str) -> Self {
+        Self { sequencer, asker: asker.into(), turn: None }
     }
 
     /// Waits for the requester's next message, and gives up its turn if that takes too long.
@@ -67,7 +69,7 @@ impl<'s> Desk<'s> {
                 drop(turn);
                 let command = Command::decode(command)?;
                 if command.is_mutation() {
-                    self.turn = Some((sequencer.turn().await?, Instant::now() + TURN));
+                    self.turn = Some((sequencer.turn(&self.asker).await?, Instant::now() + TURN));
                 }
                 let inner = sequencer.lock().await;
                 plan(inner.replica.log()?, inner.time()?, requester, command)
@@ -75,7 +77,7 @@ impl<'s> Desk<'s> {
             Request::Submit { intent } => {
                 let turn = match turn {
                     Some((turn, _)) => turn,
-                    None => sequencer.turn().await?,
+                    None => sequencer.turn(&self.asker).await?,
                 };
                 sequencer.append(turn, intent).await.map(Response::Answer)
             }

@@ -14,10 +14,11 @@ pub const SMALL: usize = 128 << 10;
 #[derive(Serialize, Deserialize)]
 pub enum Ask<'a> {
     Authority(#[serde(borrow)] Request<'a>),
-    /// Starts a network or its next epoch. Admins only.
+    /// Starts a network or its next epoch; with `replace`, in place of another network. Admins only.
     Publish {
         chain: &'a [u8],
         records: &'a [u8],
+        replace: bool,
     },
     /// Asks the voters for their reports. Admins only.
     Reports {

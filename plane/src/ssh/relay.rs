@@ -112,7 +112,11 @@ struct Board {
 
 impl Board {
     fn open(plane: &'static Plane, node: &Node, request: &str) -> Result<Self> {
-        Ok(Self { stream: open(node, request)?, received: Reassembly::default(), desk: Desk::new(&plane.ssh) })
+        Ok(Self {
+            stream: open(node, request)?,
+            received: Reassembly::default(),
+            desk: Desk::new(&plane.ssh, &node.id),
+        })
     }
 
     /// Answers the board's requests until it has news, and returns that message.

@@ -102,6 +102,11 @@ impl Replica {
         Ok(())
     }
 
+    pub fn clear(&mut self) -> Result<()> {
+        self.log = None;
+        Ok(self.table.clear()?)
+    }
+
     /// Runs `entry` and durably makes it this replica's one choice for its height.
     pub fn sign(&mut self, entry: &[u8], clock: u64) -> Result<&Execution> {
         let log = self.log.as_mut().ok_or(Error::ForeignNetwork)?;

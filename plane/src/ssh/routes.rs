@@ -117,13 +117,13 @@ async fn serve_voter(plane: &'static Plane, Socket { incoming, outgoing }: &mut 
 }
 
 async fn serve_member(plane: &'static Plane, caller: &Caller, mut socket: Socket) -> Result<()> {
-    let (mut desk, limit) = (Desk::new(&plane.ssh), if caller.admin().is_ok() { LARGE } else { SMALL });
+    let (mut desk, limit) = (Desk::new(&plane.ssh, &caller.name), if caller.admin().is_ok() { LARGE } else { SMALL });
     loop {
         let message = desk.wait(within(MEMBER_SILENCE, socket.incoming.next(limit))).await?;
         let (answer, is_last) = match postcard::from_bytes(&message)? {
             Ask::Authority(request) => (Ok(frame(&Tell::Authority(desk.answer(request).await.reply()))), false),
             Ask::Open { greeting } => {
-                desk = Desk::new(&plane.ssh);
+                desk = Desk::new(&plane.ssh, &caller.name);
                 (relay::session(plane, caller, greeting, &mut socket).await, true)
             }
             other => (desk.wait(answer(plane, caller, other)).await, false),
@@ -143,11 +143,19 @@ async fn serve_member(plane: &'static Plane, caller: &Caller, mut socket: Socket
 async fn answer(plane: &'static Plane, caller: &Caller, ask: Ask<'_>) -> Result<Vec<u8>> {
     let admin = || caller.admin().map_err(|error| anyhow!(error.message));
     match ask {
-        Ask::Publish { chain, records } => {
+        Ask::Publish { chain, records, replace } => {
             admin()?;
             let mut inner = plane.ssh.lock().await;
             let is_rival = inner.replica.log.as_ref().is_some_and(|log| !chain.starts_with(&log.chain));
-            ensure!(!is_rival, "this plane has an SSH network already: join it, or have a root start a new epoch");
+            if is_rival {
+                ensure!(
+                    replace,
+                    "this plane has an SSH network already: join it, or discard it with `network create --replace`"
+                );
+                inner.forget()?;
+                let _absent_unless_the_demo_ran =
+                    std::fs::remove_dir_all(super::demo::directory(&plane.settings.data_dir));
+            }
             inner.enter(chain, records)?;
             let trust = &inner.replica.log()?.trust;
             audit(plane, caller, "ssh.epoch", None, format_args!("{} {}", trust.epoch, trust.fingerprint()));

@@ -1,7 +1,7 @@
 //! The plane's part in the log: it orders mutations, gathers signatures and keeps voters up to date. Nobody trusts it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -25,12 +25,16 @@ const OUTBOX: usize = 256;
 pub struct Sequencer {
     inner: Arc<Mutex<Inner>>,
     turn: Arc<Mutex<()>>,
+    /// Each user or board has one place in the queue for the turn, so none can keep a revocation waiting for long.
+    places: parking_lot::Mutex<BTreeMap<String, Weak<Mutex<()>>>>,
     /// Sessions whose bytes are being relayed.
     running: parking_lot::Mutex<BTreeSet<Id>>,
 }
 
 /// The right to propose the next entry.
-pub struct Turn(#[expect(dead_code)] MutexGuardArc<()>);
+pub struct Turn {
+    _guards: [MutexGuardArc<()>; 2],
+}
 
 pub struct Running<'a>(&'a Sequencer, Id);
 
@@ -72,7 +76,12 @@ impl Sequencer {
     pub fn open(database: fjall::Database) -> Result<Self> {
         let replica = Replica::open(database)?;
         let inner = Inner { replica, seats: BTreeMap::new(), polls: BTreeMap::new(), last_poll: 0 };
-        Ok(Self { inner: Arc::new(Mutex::new(inner)), turn: Arc::default(), running: Default::default() })
+        Ok(Self {
+            inner: Arc::new(Mutex::new(inner)),
+            turn: Arc::default(),
+            places: Default::default(),
+            running: Default::default(),
+        })
     }
 
     pub async fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -80,8 +89,15 @@ impl Sequencer {
     }
 
     /// Waits for earlier mutations, then finishes any entry that one of them, or an earlier run, left open.
-    pub async fn turn(&self) -> Result<Turn> {
-        let turn = Turn(self.turn.lock_arc().await);
+    pub async fn turn(&self, asker: &str) -> Result<Turn> {
+        let place = {
+            let mut places = self.places.lock();
+            let place = places.get(asker).and_then(Weak::upgrade).unwrap_or_default();
+            places.retain(|_, place| place.strong_count() > 0);
+            places.insert(asker.into(), Arc::downgrade(&place));
+            place
+        };
+        let turn = Turn { _guards: [place.lock_arc().await, self.turn.lock_arc().await] };
         let open = self.lock().await.open_entry()?;
         if let Some(entry) = open {
             self.certify(entry).await?;
@@ -187,6 +203,12 @@ impl Inner {
             let _ = poll.try_send((voter, vote));
         }
         Ok(())
+    }
+
+    /// Drops the network. Its voters, boards and members are unaffected, but can no longer meet here.
+    pub fn forget(&mut self) -> Result<()> {
+        self.seats.clear();
+        self.replica.clear()
     }
 
     /// Starts a network, or its next epoch.

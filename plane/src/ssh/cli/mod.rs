@@ -6,184 +6,31 @@ pub mod home;
 mod listing;
 pub mod member;
 pub mod network;
+mod verbs;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand};
 use limpet_wire::ssh::cbor::Field;
-use limpet_wire::ssh::{Command, Floor, Id, Label, MAXIMUM_SECONDS, Offer, QUORUM, kind};
+use limpet_wire::ssh::{Command, Floor, Id, Label, Offer, kind};
 use serde_json::json;
 
 use self::connect::Destination;
-use self::govern::{Registration, Right, Target, lookup, validity};
+use self::govern::{Registration, Right, lookup, validity};
 use self::home::Home;
 use self::listing::Listing;
 use self::member::Member;
+pub use self::verbs::Ssh;
+use self::verbs::{NetworkVerb, Register, Route, Term, Verb, Wish};
 use super::codec::{from_token, to_token, within};
 use super::protocol::MEMBER_PATH;
 use super::socket::Socket;
 use crate::cli::client::node_path;
 use crate::cli::login::Login;
-use crate::cli::output::{self, parse_duration, say, warn};
+use crate::cli::output::{self, say, warn};
 use crate::cli::{Client, Globals};
-
-#[derive(Args)]
-pub struct Ssh {
-    /// Your keys and what you have seen of the network [default: ~/.config/limpet/ssh]
-    #[arg(long, env = "LIMPET_SSH_HOME", global = true, value_name = "DIR")]
-    home: Option<PathBuf>,
-    #[command(subcommand)]
-    verb: Verb,
-}
-
-#[derive(Subcommand)]
-enum Verb {
-    /// Request a session on a node, and run OpenSSH over it
-    Connect {
-        #[command(flatten)]
-        wish: Wish,
-        /// Use a session that `request` made
-        #[arg(long, conflicts_with = "seconds")]
-        session: Option<String>,
-        /// Do not show the time left
-        #[arg(long, short)]
-        quiet: bool,
-    },
-    /// Request a session, and print its id
-    Request(Wish),
-    /// Accept a session, as its service's operator
-    Accept { session: String },
-    /// End a session, member, grant or service for good
-    Revoke {
-        target: Target,
-        /// Its id, or a member's or service's name
-        id: String,
-        #[command(flatten)]
-        route: Route,
-    },
-    /// End a service for good, as its operator
-    Withdraw {
-        service: String,
-        #[command(flatten)]
-        route: Route,
-    },
-    /// Let a board that stopped during a session take new ones, as its operator
-    Fence { service: String },
-    /// Print your key, making one if need be
-    Key,
-    /// Pin a network by its fingerprint, and print your key
-    Join { fingerprint: Id },
-    /// Admit a member, as a root
-    Admit {
-        key: Id,
-        #[arg(long, value_parser = label)]
-        name: String,
-        #[command(flatten)]
-        term: Term,
-    },
-    /// Give a member rights, as a root
-    Grant {
-        member: String,
-        #[arg(required = true)]
-        rights: Vec<Right>,
-        /// For this service only
-        #[arg(long)]
-        service: Option<String>,
-        #[command(flatten)]
-        term: Term,
-    },
-    /// Put a board's offer on the network, as its operator
-    Register(Register),
-    /// Create a network, or start its next epoch
-    #[command(subcommand)]
-    Network(NetworkVerb),
-    /// Show the voters, as the plane sees them
-    Status,
-    #[command(flatten)]
-    List(Listing),
-}
-
-#[derive(Args)]
-struct Wish {
-    /// A service's name or key, or its node's id
-    node: String,
-    /// How long the session may last [default: as long as the service allows]
-    #[arg(long, value_parser = clap::value_parser!(u64).range(2..=MAXIMUM_SECONDS))]
-    seconds: Option<u64>,
-    /// An OpenSSH Ed25519 key [default: one made for you]
-    #[arg(long, short, value_name = "FILE")]
-    identity: Option<PathBuf>,
-}
-
-#[derive(Args)]
-struct Term {
-    /// Let it expire after this long, such as 90d [default: never]
-    #[arg(long = "for", value_parser = parse_duration, value_name = "DURATION")]
-    lasting: Option<Duration>,
-}
-
-#[derive(Args)]
-struct Route {
-    /// Only print the signed revocation, to hand to voters
-    #[arg(long)]
-    direct: bool,
-}
-
-#[derive(Args)]
-struct Register {
-    node: String,
-    /// What `limpet-agent ssh consent` printed, or what `--sign-only` did
-    offer: String,
-    /// What members call the service [default: the node's name]
-    #[arg(long, value_parser = label)]
-    name: Option<String>,
-    /// Refuse unless the command has this SHA-256
-    #[arg(long)]
-    sha256: Option<Id>,
-    /// Print the signed service for holders of `register` and `manage` to submit
-    #[arg(long)]
-    sign_only: bool,
-    #[command(flatten)]
-    term: Term,
-}
-
-#[derive(Subcommand)]
-enum NetworkVerb {
-    /// Create the plane's network, with you as a root and a member with every right
-    Create {
-        /// Your name as a member
-        #[arg(long, value_parser = label, default_value = "root")]
-        name: String,
-        /// A key from `limpet authority init`; give four
-        #[arg(long, required = true, value_name = "KEY")]
-        voter: Vec<Id>,
-        /// Another root's key
-        #[arg(long, value_name = "KEY")]
-        root: Vec<Id>,
-    },
-    /// Start a new epoch, to replace voters or roots or to mend a split. It ends all sessions
-    Epoch {
-        /// All four of the new epoch's voters [default: the same]
-        #[arg(long, value_name = "KEY")]
-        voter: Vec<Id>,
-        /// All of its roots [default: the same]
-        #[arg(long, value_name = "KEY")]
-        root: Vec<Id>,
-        /// How many of the present voters must report their revocations
-        #[arg(long, default_value_t = QUORUM)]
-        reports: usize,
-    },
-}
-
-fn label(text: &str) -> Result<String, &'static str> {
-    Label(text.trim())
-        .is_valid()
-        .then(|| text.trim().into())
-        .ok_or("expected 1 to 128 bytes, without control characters")
-}
 
 pub async fn socket(client: &Client) -> Result<Socket> {
     within(Duration::from_secs(10), async { Ok(client.websocket(MEMBER_PATH).await?.inner.into()) }).await
@@ -199,7 +46,11 @@ impl Ssh {
     pub async fn run(self, globals: &Globals) -> Result<ExitCode> {
         let demo =
             || Some(super::demo::member_home(Client::new(globals).ok()?.data_dir()?)).filter(|home| home.exists());
-        let caller = Caller { globals, home: self.home.or_else(demo).unwrap_or_else(|| Login::dir().join("ssh")) };
+        // The demo's key lies on the plane's host, so it must never become a real member's.
+        let makes_a_key =
+            matches!(self.verb, Verb::Key | Verb::Join { .. } | Verb::Network(NetworkVerb::Create { .. }));
+        let home = self.home.or_else(|| demo().filter(|_| !makes_a_key));
+        let caller = Caller { globals, home: home.unwrap_or_else(|| Login::dir().join("ssh")) };
         match self.verb {
             Verb::Connect { wish, session, quiet } => return caller.connect(wish, session, quiet).await,
             Verb::Request(wish) => caller.request(wish).await,
@@ -377,8 +228,9 @@ impl Caller<'_> {
     async fn network(&self, verb: NetworkVerb) -> Result<()> {
         let client = Client::new(self.globals)?;
         let (fingerprint, address) = match verb {
-            NetworkVerb::Create { name, voter, root } => {
-                network::create(Home::create(&self.home)?, socket(&client).await?, Label(&name), &voter, &root).await?
+            NetworkVerb::Create { name, voter, root, replace } => {
+                network::create(Home::create(&self.home)?, socket(&client).await?, Label(&name), &voter, &root, replace)
+                    .await?
             }
             NetworkVerb::Epoch { voter, root, reports } => {
                 network::next_epoch(&mut self.member().await?, &voter, &root, reports).await?

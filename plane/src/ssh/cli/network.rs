@@ -41,10 +41,11 @@ pub async fn create(
     name: Label<'_>,
     voters: &[Id],
     roots: &[Id],
+    replace: bool,
 ) -> Result<(Id, String)> {
     ensure!(!home.has_joined(), "{} belongs to a network already: choose another --home", home.directory.display());
     let (trust, chain, records) = found(&home, name, voters, roots)?;
-    let address = publish(&mut plane, &chain, &records).await?;
+    let address = publish(&mut plane, &chain, &records, replace).await?;
     home.pin(Floor::pinned(trust.fingerprint()), &chain)?;
     Ok((trust.fingerprint(), address))
 }
@@ -83,14 +84,14 @@ pub async fn next_epoch(member: &mut Member, voters: &[Id], roots: &[Id], needed
         (if voters.is_empty() { &old.voters } else { voters }, if roots.is_empty() { &old.roots } else { roots });
     let trust = descriptor(old.realm, Some(&old), voters, roots, &records)?;
     let chain = [member.chain.clone(), seal(Domain::Record, &trust, &member.home.key)?].concat();
-    let address = publish(&mut member.plane, &chain, &records).await?;
+    let address = publish(&mut member.plane, &chain, &records, false).await?;
     let mut floor = member.home.floor()?;
     floor.enter(&trust);
     member.home.raise(&floor, &chain).map(|()| (trust.fingerprint(), address))
 }
 
-async fn publish(plane: &mut Socket, chain: &[u8], records: &Records) -> Result<String> {
-    match parse(&ask(plane, &Ask::Publish { chain, records: &records.to_bytes() }).await?)? {
+async fn publish(plane: &mut Socket, chain: &[u8], records: &Records, replace: bool) -> Result<String> {
+    match parse(&ask(plane, &Ask::Publish { chain, records: &records.to_bytes(), replace }).await?)? {
         Tell::Published(address) => Ok(limpet_link::printable(address)),
         _ => bail!(Error::Mismatch),
     }
@@ -99,6 +100,9 @@ async fn publish(plane: &mut Socket, chain: &[u8], records: &Records) -> Result<
 fn descriptor(realm: Realm, previous: Option<&Trust>, voters: &[Id], roots: &[Id], records: &Records) -> Result<Trust> {
     let (voters, roots) = (BTreeSet::from_iter(voters.iter().copied()), BTreeSet::from_iter(roots.iter().copied()));
     ensure!(voters.len() == VOTERS, "give four different --voter keys, each from `limpet authority init`");
+    if let Some(mistyped) = voters.union(&roots).find(|key| !key.is_key()) {
+        bail!("{mistyped} is not a key: copy it again");
+    }
     ensure!(roots.len() <= 16 && roots.is_disjoint(&voters), "there can be at most 16 roots, and no voter can be one");
     Ok(Trust {
         realm,
