@@ -38,7 +38,7 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
 /// Runs `work`, and all spawned tasks meanwhile.
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     fn boxed(work: Pin<Box<dyn Future<Output = ()> + '_>>) {
-        smol::block_on(EXECUTOR.with(|executor| *executor).run(work));
+        limpet_link::block_on(EXECUTOR.with(|executor| *executor).run(work));
     }
     let mut output = None;
     boxed(Box::pin(async { output = Some(work.await) }));

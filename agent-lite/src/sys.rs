@@ -1,11 +1,15 @@
 //! The agent's only `unsafe` code.
 #![allow(unsafe_code)]
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 /// Makes a command outlive the agent: it gets a session of its own and, under procd, leaves the service's cgroup,
 /// which procd kills as a whole.
@@ -94,4 +98,55 @@ pub fn unshare(namespaces: rustix::thread::UnshareFlags) -> io::Result<()> {
     let flags = namespaces.difference(rustix::thread::UnshareFlags::FILES);
     // SAFETY: only a descriptor table of its own could break another thread's descriptors, and that flag is cleared.
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
+}
+
+/// musl hands large blocks back to the kernel at once, so a busy link would spend half its time on page faults. While
+/// [`recycle`] is on, a few freed blocks of the sizes that TLS records and stream frames have are kept instead.
+struct Recycler;
+
+#[global_allocator]
+static ALLOCATOR: Recycler = Recycler;
+static RECYCLING: AtomicBool = AtomicBool::new(false);
+static SPARE: [[AtomicPtr<u8>; 8]; 3] = [const { [const { AtomicPtr::new(null_mut()) }; 8] }; 3];
+const BLOCKS: [Layout; 3] =
+    [Layout::new::<[u64; 17 * 128]>(), Layout::new::<[u64; 34 * 128]>(), Layout::new::<[u64; 68 * 128]>()];
+
+/// The spare blocks for a layout, and the layout that such blocks really have.
+fn spares(layout: Layout) -> (&'static [AtomicPtr<u8>], Layout) {
+    let fits =
+        |block: &Layout| (block.size() / 2..=block.size()).contains(&layout.size()) && layout.align() <= block.align();
+    BLOCKS.iter().position(fits).map_or((&[], layout), |class| (&SPARE[class], BLOCKS[class]))
+}
+
+// SAFETY: `spares` maps a layout to the same, no smaller, system layout every time, and the atomic swaps give each
+// spare block one owner. The system allocator does the rest.
+unsafe impl GlobalAlloc for Recycler {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let (slots, layout) = spares(layout);
+        let spare = slots.iter().map(|slot| slot.swap(null_mut(), AcqRel)).find(|block| !block.is_null());
+        spare.unwrap_or_else(|| unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        unsafe { System.alloc_zeroed(spares(layout).1) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let (slots, layout) = spares(layout);
+        let keep = |slot: &AtomicPtr<u8>| slot.compare_exchange(null_mut(), block, AcqRel, Relaxed).is_ok();
+        if !(RECYCLING.load(Relaxed) && slots.iter().any(keep)) {
+            unsafe { System.dealloc(block, layout) };
+        }
+    }
+}
+
+pub fn recycle(on: bool) {
+    if RECYCLING.swap(on, Relaxed) && !on {
+        for (slots, layout) in SPARE.iter().zip(BLOCKS) {
+            for block in slots.iter().map(|slot| slot.swap(null_mut(), AcqRel)).filter(|block| !block.is_null()) {
+                // SAFETY: the swap took the block, which the system allocated with this layout.
+                unsafe { System.dealloc(block, layout) };
+            }
+        }
+    }
 }

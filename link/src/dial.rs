@@ -13,7 +13,7 @@ use smol::io::{AsyncRead, AsyncWrite};
 use crate::http::{self, Request};
 use crate::tls::rustls::pki_types::ServerName;
 use crate::tls::rustls::{CertificateError, Error as TlsError};
-use crate::{Endpoint, Security, timeout, tls};
+use crate::{Endpoint, ReadAhead, Security, timeout, tls};
 
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(8);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -83,6 +83,7 @@ impl Dialer {
             Some(proxy) => through_proxy(proxy, endpoint).await?,
             None => Self::tcp(&endpoint.host, endpoint.port).await.map_err(|error| unreachable(&error))?,
         };
+        let tcp = tcp.into_inner().and_then(ReadAhead::new).map_err(|error| unreachable(&error))?;
         let pin = match (endpoint.security, self.pin) {
             (Security::Clear, _) => return Ok(Box::new(tcp)),
             (Security::Authorities, _) => None,

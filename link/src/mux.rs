@@ -120,7 +120,7 @@ impl Wakers {
         Poll::Pending
     }
 
-    fn wake(&mut self) {
+    pub fn wake(&mut self) {
         self.0.drain(..).for_each(Waker::wake);
     }
 }

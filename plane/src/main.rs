@@ -21,6 +21,11 @@ mod time;
 mod updates;
 mod webproxy;
 
+/// musl's own allocator hands large blocks back to the kernel at once, which halves the speed of a copy.
+#[cfg(target_env = "musl")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -14,7 +14,7 @@ pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) 
 }
 
 pub fn run<T>(main: impl Future<Output = T>) -> T {
-    smol::block_on(EXECUTOR.run(main))
+    limpet_link::block_on(EXECUTOR.run(main))
 }
 
 /// Takes over some signals, and lets a task wait for them.
@@ -36,7 +36,8 @@ impl Signals {
     }
 
     pub async fn next(&self) {
-        let _ = self.0.read_with(|mut reader| io::Read::read(&mut reader, &mut [0; 32])).await;
+        // Waiting first costs no system call when the task wakes for something else.
+        while self.0.readable().await.is_ok() && rustix::io::read(&self.0, &mut [0; 32]).is_err() {}
     }
 }
 

@@ -27,6 +27,8 @@ use crate::{board, commands, json, log, panes, programs, service, sys, texts, un
 const WINDOW_BUDGET: u32 = 1 << 20;
 /// About how long the commands that follow `ready` take.
 const GREETING_MS: u64 = 250;
+/// Past this in one heartbeat, the link is busy enough to keep spare buffers.
+const BUSY_BYTES: u64 = 256 * 1024;
 const BEATS_PER_HEALTH: u32 = 10;
 const BEATS_PER_INVENTORY: u32 = 20;
 
@@ -41,6 +43,8 @@ struct Session<'a> {
     settled_undos: Vec<PathBuf>,
     hang_up: Option<HangUp>,
     beats: u32,
+    /// The link's byte count when it was first heard from after the last heartbeat.
+    bytes_at_beat: Option<u64>,
 }
 
 /// Tells how the socket ended, and whether it had been established.
@@ -61,8 +65,18 @@ pub async fn run<'a>(
         match NodeLink::open(config.identity(dialed.node_key), &Entropy(random()), now(), &mut out) {
             Ok(wire) => {
                 let link = link.clone();
-                session =
-                    Session { agent, config, url_index, wire, ring, link, settled_undos, hang_up: None, beats: 0 };
+                session = Session {
+                    agent,
+                    config,
+                    url_index,
+                    wire,
+                    ring,
+                    link,
+                    settled_undos,
+                    hang_up: None,
+                    beats: 0,
+                    bytes_at_beat: None,
+                };
                 &mut session
             }
             Err(close) => {
@@ -166,7 +180,7 @@ impl socket::Session for Session<'_> {
         if !self.wire.tick(now, out)? {
             return Ok(());
         }
-        self.beats = self.beats.wrapping_add(1);
+        (self.beats, self.bytes_at_beat) = (self.beats.wrapping_add(1), None);
         if self.config.profile == Profile::Plain && self.beats >= update::QUIET_BEATS {
             update::accepted();
         }
@@ -186,8 +200,9 @@ impl socket::Session for Session<'_> {
         Ok(())
     }
 
-    fn heard(&mut self, now: Now, _: u64) {
+    fn heard(&mut self, now: Now, total: u64) {
         self.wire.heard(now);
+        sys::recycle(total - *self.bytes_at_beat.get_or_insert(total) > BUSY_BYTES);
     }
 }
 

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use limpet_link::Watched;
 use limpet_link::pump::write_all;
 use limpet_wire::grid::Grid;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
@@ -23,7 +24,7 @@ pub struct Keeper(pub PathBuf);
 
 /// A borrowed terminal. Dropping this returns it.
 pub struct Loan {
-    pub terminal: Async<OwnedFd>,
+    pub terminal: Watched<OwnedFd>,
     /// Everything read from the terminal must be written here.
     pub copy: Async<OwnedFd>,
     connection: Async<UnixStream>,
@@ -67,6 +68,8 @@ impl Keeper {
             }
             Ok(got.bytes)
         };
+        // Waiting first costs no system call when the task wakes for a keystroke.
+        connection.readable().await?;
         let length = connection.read_with(receive).await?;
         connection.read_exact(&mut header[length..]).await?;
         let mut body = protocol::body(header)?;
@@ -98,8 +101,10 @@ impl Keeper {
         let (Reply::Lent { offset }, descriptors, connection) = self.promptly(&Request::Borrow).await? else {
             return Err(STRANGE.into());
         };
-        let mut ends = descriptors.into_iter().filter_map(|end| Async::new_nonblocking(end).ok());
-        let (terminal, copy) = ends.next().zip(ends.next()).ok_or("the board has too many open files")?;
+        let mut ends = descriptors.into_iter();
+        let terminal = ends.next().and_then(|end| Watched::new(end).ok());
+        let copy = ends.next().and_then(|end| Async::new_nonblocking(end).ok());
+        let (terminal, copy) = terminal.zip(copy).ok_or("the board has too many open files")?;
         Ok((Loan { terminal, copy, connection }, offset))
     }
 

@@ -22,6 +22,9 @@ use crate::{Result, exec, log};
 /// A terminal buffers far less. Anything beyond comes from a process that the ended program left behind.
 const LAST_WORDS: u64 = 512 * 1024;
 
+/// Less than this from an idle terminal is an echo, and is sent without looking for more.
+const ECHO: usize = 16;
+
 /// Work that must fall between two reads of the terminal.
 pub enum Errand {
     Replay(Rc<Stream>),
@@ -113,7 +116,7 @@ impl<'a> Pump<'a> {
 
     async fn output_can_move(&self) {
         match (self.loan(), self.terminal) {
-            (Some(loan), Terminal::Empty) => drop(loan.terminal.readable().await),
+            (Some(loan), Terminal::Empty) => loan.terminal.readable().await,
             (Some(_), Terminal::MayHaveMore) => yield_now().await,
             _ => pending().await,
         }
@@ -159,10 +162,14 @@ impl<'a> Pump<'a> {
 
     /// A terminal gives at most 4 KiB at a time.
     fn read_batch(&mut self, loan: &Loan, buffer: &mut [u8]) -> usize {
-        let mut length = 0;
+        let (mut length, was_idle) = (0, self.terminal == Terminal::Empty);
         self.terminal = Terminal::MayHaveMore;
         while length < buffer.len() && self.terminal == Terminal::MayHaveMore {
-            match rustix::io::read(&loan.terminal, &mut buffer[length..]) {
+            let result = rustix::io::read(&loan.terminal, &mut buffer[length..]);
+            let enough = if was_idle && length == 0 { ECHO } else { 0 };
+            loan.terminal.did_read(result, enough);
+            match result {
+                Ok(read @ 1..) if read < enough => (length, self.terminal) = (read, Terminal::Empty),
                 Ok(read @ 1..) => length += read,
                 Err(Errno::AGAIN | Errno::INTR) => self.terminal = Terminal::Empty,
                 Ok(0) | Err(_) => self.terminal = Terminal::Closed,
@@ -269,7 +276,7 @@ async fn listen(pane: &Pane, stream: &Rc<Stream>, asked_for_screen: &mut bool) {
     while let Ok(Some(chunk)) = stream.recv().await {
         let loan = pane.loan.borrow().clone();
         match (chunk.lane, chunk.note(), loan) {
-            (Lane::Data, _, Some(loan)) => drop(write_all(&loan.terminal, &chunk.bytes).await),
+            (Lane::Data, _, Some(loan)) => drop(loan.terminal.write_all(&chunk.bytes).await),
             (Lane::Data, _, None) => drop(Box::pin(pane.keeper.ask(Request::Type(&chunk.bytes))).await),
             (_, Some(Note::Fit(grid)), _) => drop(pane.errands.send(Errand::Fit(stream.clone(), grid)).await),
             (_, Some(Note::Replay), _) => {

@@ -21,7 +21,7 @@ const ENROLLING_AT_ONCE: usize = 16;
 
 fn main() -> ExitCode {
     let executor = LocalExecutor::new();
-    let Err(error) = smol::block_on(executor.run(run(&executor))) else { return ExitCode::SUCCESS };
+    let Err(error) = limpet_link::block_on(executor.run(run(&executor))) else { return ExitCode::SUCCESS };
     eprintln!("limpet-load: {error}");
     ExitCode::FAILURE
 }

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::io::{self, IsTerminal, Stdin, stdin, stdout};
 
+use limpet_link::Watched;
 use limpet_link::pump::with_buffer;
 use limpet_wire::grid::Grid;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
-use smol::Async;
 
 /// Undoes what a full-screen program may have left on: the alternate screen, a scroll region, colours, a line-drawing
 /// set, a hidden cursor, cursor and keypad modes, bracketed paste, and focus and mouse reports.
@@ -18,7 +18,7 @@ const RESET_MODES: &str = "\x1b[?1047l\x1b7\x1b[r\x1b8\x1b[m\x1b(B\x1b[?25h\x1b[
 pub struct Terminal {
     saved: Option<Termios>,
     /// `None` for a file, which is always ready. Its flags are left alone, since the parent shell shares them.
-    input: Option<Async<Stdin>>,
+    input: Option<Watched<Stdin>>,
     shows_screen: Cell<bool>,
 }
 
@@ -34,7 +34,7 @@ impl Terminal {
             raw.make_raw();
             tcsetattr(stdin(), OptionalActions::Now, &raw)?;
         }
-        Ok(Self { saved, input: Async::new_nonblocking(stdin()).ok(), shows_screen: Cell::new(false) })
+        Ok(Self { saved, input: Watched::new(stdin()).ok(), shows_screen: Cell::new(false) })
     }
 
     pub fn is_interactive(&self) -> bool {
@@ -44,13 +44,19 @@ impl Terminal {
     /// The next keys. Empty at the end of input.
     pub async fn keys(&self) -> Vec<u8> {
         loop {
-            if let Some(input) = &self.input
-                && input.readable().await.is_err()
-            {
-                return Vec::new();
+            if let Some(input) = &self.input {
+                input.readable().await;
             }
-            match with_buffer(|buffer| rustix::io::read(stdin(), &mut *buffer).map(|length| buffer[..length].to_vec()))
-            {
+            let read = with_buffer(|buffer| {
+                let result = rustix::io::read(stdin(), &mut *buffer);
+                match &self.input {
+                    Some(input) if result == Ok(buffer.len()) => input.recheck(),
+                    Some(input) => input.did_read(result, buffer.len()),
+                    None => {}
+                }
+                result.map(|length| buffer[..length].to_vec())
+            });
+            match read {
                 Err(Errno::INTR | Errno::AGAIN) => {}
                 keys => return keys.unwrap_or_default(),
             }

@@ -20,7 +20,7 @@ pub use error::{ApiError, ApiResult, Json, Query};
 use futures_rustls::TlsAcceptor;
 use hyper::body::Incoming;
 use hyper::{Request, Uri};
-use limpet_link::{Conn, timeout};
+use limpet_link::{Conn, ReadAhead, timeout};
 use smol::{Async, Task, Timer};
 use smol_hyper::rt::{FuturesIo, SmolTimer};
 pub use tls::Certificates;
@@ -83,13 +83,13 @@ pub fn bind_local(data_dir: &Path) -> io::Result<Async<UnixListener>> {
 }
 
 pub fn connect_local(data_dir: &Path) -> io::Result<Conn> {
-    Ok(Box::new(Async::new(with_socket_path(data_dir, UnixStream::connect)?)?))
+    Ok(Box::new(ReadAhead::new(with_socket_path(data_dir, UnixStream::connect)?)?))
 }
 
 pub async fn serve_local(listener: Async<UnixListener>, site: Site) {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => spawn(serve_http(Box::new(stream), Peer::Local, site.clone(), Arc::default())).detach(),
+        match listener.read_with(UnixListener::accept).await.and_then(|(stream, _)| ReadAhead::new(stream)) {
+            Ok(stream) => spawn(serve_http(Box::new(stream), Peer::Local, site.clone(), Arc::default())).detach(),
             Err(error) => pause_after(error).await,
         }
     }
@@ -98,7 +98,7 @@ pub async fn serve_local(listener: Async<UnixListener>, site: Site) {
 pub async fn serve(listener: Async<TcpListener>, site: Site) {
     let mut silent: VecDeque<(Task<()>, Arc<AtomicBool>)> = VecDeque::new();
     loop {
-        let (stream, address) = match listener.accept().await {
+        let (stream, address) = match listener.read_with(TcpListener::accept).await {
             Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely out of descriptors, and the silent have the weakest claim to them.
@@ -110,7 +110,8 @@ pub async fn serve(listener: Async<TcpListener>, site: Site) {
                 continue;
             }
         };
-        limpet_link::tune(stream.get_ref());
+        limpet_link::tune(&stream);
+        let Ok(stream) = ReadAhead::new(stream) else { continue };
         let (site, spoke) = (site.clone(), Arc::<AtomicBool>::default());
         let flag = spoke.clone();
         let task = spawn(async move {
