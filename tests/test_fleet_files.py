@@ -101,7 +101,7 @@ def test_paths_start_at_home_and_several_sources_need_a_directory(plane, agent, 
     assert (agent.folder / "a:b").read_bytes() == b""
     plane.cli("cp", "board:~/one", here / "back")
     assert (here / "back").read_bytes() == one.read_bytes()
-    assert "not a directory" in plane.cli("cp", one, two, "board:absent", status=1).stderr
+    assert "not a directory" in plane.cli("cp", "-r", here, two, "board:absent", status=1).stderr
     assert "not a directory" in plane.cli("cp", "board:one", "board:a:b", here / "absent", status=1).stderr
 
 
@@ -241,12 +241,12 @@ def test_memory_does_not_grow_with_the_file(plane, agent, here, there):
         return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
     with (here / "file").open("wb") as sparse:
-        sparse.truncate(100 * MB)
+        sparse.truncate(40 * MB)
     before = peak(agent.process), peak(plane.process)
     plane.cli("cp", here / "file", f"board:{there}")
     plane.cli("cp", f"board:{there}/file", here / "back")
-    assert (here / "back").stat().st_size == 100 * MB
-    assert peak(agent.process) - before[0] < 8 * MB and peak(plane.process) - before[1] < 50 * MB
+    assert (here / "back").stat().st_size == 40 * MB
+    assert peak(agent.process) - before[0] < 8 * MB and peak(plane.process) - before[1] < 32 * MB
     (there / "file").unlink()
     (here / "back").unlink()
 

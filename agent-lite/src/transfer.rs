@@ -34,7 +34,7 @@ thread_local!(static WAITING: RefCell<Vec<Waiting>> = const { RefCell::new(Vec::
 
 /// As with scp, a relative path starts at the home directory.
 fn resolve(path: &str) -> PathBuf {
-    let home = PathBuf::from(std::env::var_os("HOME").unwrap_or_else(|| "/".into()));
+    let home = PathBuf::from(crate::programs::user_home());
     home.join(if path == "~" { "" } else { path.strip_prefix("~/").unwrap_or(path) })
 }
 

@@ -54,7 +54,9 @@ impl Destination {
                 return Err(unsafe_name());
             }
             root.extend(Some(name).filter(|name| !name.is_empty()));
-        } else if !directory && path.as_os_str().as_bytes().ends_with(b"/") {
+        } else if path.as_os_str().as_bytes().ends_with(b"/.")
+            || (!directory && path.as_os_str().as_bytes().ends_with(b"/"))
+        {
             return Err(format!("{} is not a directory; create it first", path.display()));
         }
         let parent = root.parent().unwrap_or(&root).to_owned();

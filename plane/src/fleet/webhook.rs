@@ -138,6 +138,9 @@ async fn report(plane: &'static Plane) -> Result<()> {
     let Webhook { url: Some(url), after } = configured(plane)? else { return Ok(()) };
     let after = Duration::from_secs(after.unwrap_or(DEFAULT_AFTER_S));
     let mut told: HashSet<String> = told_offline(plane).all()?.into_iter().collect();
+    for deleted in told.extract_if(|id| plane.nodes.by_id(id).is_none()) {
+        told_offline(plane).remove(&deleted)?;
+    }
     let (mut since, mut pause) = (HashMap::new(), TICK);
     loop {
         Timer::after(pause).await;

@@ -1,6 +1,7 @@
 //! Turning a backup into a data directory.
 
 use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,10 @@ pub fn restore(backup: &Path, data_dir: &Path, replace: bool) -> Result<Restored
     let _left_by_a_crash = fs::remove_dir_all(&draft);
     files::create_private_dir(&draft).with_context(|| format!("cannot write to {dir}"))?;
     let given_up = unpack(backup, &draft).inspect_err(|_| drop(fs::remove_dir_all(&draft)))?;
+    if rustix::process::geteuid().is_root() {
+        // The service's own account must be able to open what root restores for it.
+        hand_over(&draft, &fs::metadata(data_dir)?)?;
+    }
 
     let set_aside = (!present.is_empty()).then(|| data_dir.join(format!("before-restore-{}", super::stamp())));
     if let Some(aside) = &set_aside {
@@ -43,6 +48,13 @@ pub fn restore(backup: &Path, data_dir: &Path, replace: bool) -> Result<Restored
     fs::remove_dir(&draft)?;
     File::open(data_dir)?.sync_all()?;
     Ok(Restored { set_aside, given_up })
+}
+
+fn hand_over(path: &Path, like: &fs::Metadata) -> std::io::Result<()> {
+    if fs::symlink_metadata(path)?.is_dir() {
+        fs::read_dir(path)?.try_for_each(|child| hand_over(&child?.path(), like))?;
+    }
+    lchown(path, Some(like.uid()), Some(like.gid()))
 }
 
 fn unpack(backup: &Path, dir: &Path) -> Result<usize> {

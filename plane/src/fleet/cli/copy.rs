@@ -72,7 +72,7 @@ impl Copier<'_> {
                 return Err(error);
             }
             let done = Some(meter.done.load(Relaxed));
-            if done > reached {
+            if done != reached {
                 (reached, since) = (done, Instant::now());
             }
             if since.elapsed() >= self.patience {

@@ -107,7 +107,7 @@ async fn plan(client: &Client, args: &Args) -> Result<Vec<Errand>> {
     }
     // Several sources must not each replace the one before.
     match &mut target {
-        Place::There(Remote { path, .. }) if sources.len() > 1 && !path.is_empty() => path.push_str("/./"),
+        Place::There(Remote { path, .. }) if sources.len() > 1 && !path.is_empty() => path.push_str("/."),
         Place::Here(path) if sources.len() > 1 && !gathers && sources[0].node().is_some() => {
             ensure!(path.is_dir(), "{} is not a directory; create it first", path.display());
         }
