@@ -2,6 +2,7 @@
 
 import socket
 import socketserver
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
@@ -96,3 +97,9 @@ def member(plane, name, node, access):
     plane.request("POST", "/api/users", {"name": name})
     grant = plane.request("POST", "/api/grants", {"user": name, "node": node, "access": access})[1]
     return plane.request("POST", "/api/tokens", {"name": "test", "user": name})[1]["token"], grant["id"]
+
+
+def forward(plane, node, target):
+    """Starts `limpet forward` to a port on the node's loopback. Returns the process and its port."""
+    process = plane.spawn("forward", node, f"0:127.0.0.1:{target}", stdout=subprocess.PIPE, text=True)
+    return process, int(process.stdout.readline().split()[1].split(":")[1])
