@@ -90,7 +90,7 @@ def test_acme_serves_browsers_and_its_failure_spares_boards(tmp_path):
         pebble.kill()
         plane.kill()
         plane.start()
-        assert eventually(lambda: trusted_certificate(port, "localhost", cadata=root)) == issued
+        assert trusted_certificate(port, "localhost", cadata=root) == issued
         plane.wait_for("early")
         with Site("board") as site:
             origin = plane.local("POST", "/api/nodes/early/web", {"port": site.server_port})[1]["origin"]
@@ -116,6 +116,11 @@ def test_certificate_files_serve_browsers_while_boards_keep_their_pin(tmp_path):
     with Plane(tmp_path / "plane", "--tls-cert", chain, "--tls-key", key, tls="files") as plane:
         assert trusted_certificate(plane.port, "localhost", cafile=root)
         plane.add("board")
+        old_root = root.read_text()
+        chain.write_text("half a certificate")
+        assert trusted_certificate(plane.port, "localhost", cadata=old_root)
+        make_certificate(tmp_path)
+        assert trusted_certificate(plane.port, "localhost", cafile=root) and root.read_text() != old_root
         mismatched = ["--listen", "127.0.0.1:0", "--tls", "files", "--tls-cert", root, "--tls-key", key]
         assert "--tls-key" in plane.cli("serve", *mismatched, status=1).stderr
 

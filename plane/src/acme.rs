@@ -5,16 +5,22 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use limpet_link::tls::rustls::ClientConfig;
-use limpet_link::tls::rustls::server::ResolvesServerCert;
-use limpet_link::{Endpoint, files, tls};
+use limpet_link::tls::rustls::server::{ClientHello, ResolvesServerCert};
+use limpet_link::tls::rustls::sign::CertifiedKey;
+use limpet_link::{Endpoint, files, timeout, tls};
+use parking_lot::Mutex;
 use rustls_acme::acme::LETS_ENCRYPT_PRODUCTION_DIRECTORY;
-use rustls_acme::{AccountCache, AcmeConfig, CertCache, EventOk};
+use rustls_acme::{AccountCache, AcmeConfig, CertCache, EventOk, ResolvesServerCertAcme};
 use smol::stream::StreamExt;
 
 use crate::runtime::{log, spawn};
+
+/// The library would wait for ever on a silent connection, so it is started afresh after this long with no news.
+const AFRESH: Duration = Duration::from_secs(6 * 3600);
 
 #[derive(clap::Args, Clone)]
 #[group(id = "acme")]
@@ -42,26 +48,43 @@ pub fn start(options: &Options, public: &Endpoint, folder: PathBuf) -> Result<Ar
         .with_safe_default_protocol_versions()?
         .with_root_certificates(tls::system_roots())
         .with_no_client_auth();
-    let mut state = AcmeConfig::new_with_client_config([&domain], Arc::new(client))
-        .directory(options.acme_directory.as_deref().unwrap_or(LETS_ENCRYPT_PRODUCTION_DIRECTORY))
-        .contact(options.acme_email.iter().map(|email| format!("mailto:{}", email.trim())))
-        .cache(Folder(folder))
-        .state();
-    let resolver = state.resolver();
+    let (client, options, name) = (Arc::new(client), options.clone(), domain.clone());
+    let fresh = move || {
+        AcmeConfig::new_with_client_config([&name], client.clone())
+            .directory(options.acme_directory.as_deref().unwrap_or(LETS_ENCRYPT_PRODUCTION_DIRECTORY))
+            .contact(options.acme_email.iter().map(|email| format!("mailto:{}", email.trim())))
+            .cache(Folder(folder.clone()))
+            .state()
+    };
+    let resolver = Arc::new(Current::default());
+    let current = resolver.clone();
     spawn(async move {
-        while let Some(event) = state.next().await {
-            match event {
-                Ok(EventOk::DeployedNewCert) => log(format_args!("ACME: got a certificate for {domain}")),
-                Ok(_) => {}
-                Err(error) => log(format_args!(
-                    "ACME: no new certificate for {domain} yet ({error}); check that the name points here and that \
-                     port 443 is open. Boards are not affected"
-                )),
+        loop {
+            let mut state = fresh();
+            *current.0.lock() = Some(state.resolver());
+            while let Some(Some(event)) = timeout(AFRESH, state.next()).await {
+                match event {
+                    Ok(EventOk::DeployedNewCert) => log(format_args!("ACME: got a certificate for {domain}")),
+                    Ok(_) => {}
+                    Err(error) => log(format_args!(
+                        "ACME: no new certificate for {domain} yet ({error}); check that the name points here and \
+                         that port 443 is open. Boards are not affected"
+                    )),
+                }
             }
         }
     })
     .detach();
     Ok(resolver)
+}
+
+#[derive(Debug, Default)]
+struct Current(Mutex<Option<Arc<ResolvesServerCertAcme>>>);
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.lock().as_ref()?.resolve(hello)
+    }
 }
 
 /// The library's own cache writes keys world-readable, and a power cut can leave half a file.
@@ -74,8 +97,9 @@ impl Folder {
     }
 }
 
-async fn load(path: PathBuf) -> io::Result<Option<Vec<u8>>> {
-    match smol::fs::read(path).await {
+/// It does not yield, so no browser arrives between a fresh start and its certificate.
+fn load(path: PathBuf) -> io::Result<Option<Vec<u8>>> {
+    match std::fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some),
     }
@@ -91,7 +115,7 @@ impl CertCache for Folder {
     type EC = io::Error;
 
     async fn load_cert(&self, domains: &[String], directory: &str) -> io::Result<Option<Vec<u8>>> {
-        load(self.path("certificate", domains, directory)).await
+        load(self.path("certificate", domains, directory))
     }
 
     async fn store_cert(&self, domains: &[String], directory: &str, certificate: &[u8]) -> io::Result<()> {
@@ -104,7 +128,7 @@ impl AccountCache for Folder {
     type EA = io::Error;
 
     async fn load_account(&self, contact: &[String], directory: &str) -> io::Result<Option<Vec<u8>>> {
-        load(self.path("account", contact, directory)).await
+        load(self.path("account", contact, directory))
     }
 
     async fn store_account(&self, contact: &[String], directory: &str, account: &[u8]) -> io::Result<()> {

@@ -14,8 +14,8 @@ use super::Globals;
 use super::output::{parse_duration, say};
 use crate::plane::{Plane, Settings};
 use crate::runtime::{Signals, spawn};
-use crate::server::{self, Certificates, Site};
-use crate::{acme, api, keys, people, webproxy};
+use crate::server::{self, CertificateFiles, Certificates, Site};
+use crate::{acme, api, people, webproxy};
 
 const EXAMPLES: &str = "Examples:
   limpet serve
@@ -101,11 +101,7 @@ pub async fn run(globals: &Globals, args: Args) -> Result<()> {
 pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
     args.check()?;
     let tls = args.tls();
-    let for_browsers = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| {
-        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        keys::certified(&read(chain)?, &read(key)?).context("--tls-cert and --tls-key must be a PEM chain and its key")
-    });
-    let for_browsers = for_browsers.transpose()?.into();
+    let files = args.tls_cert.zip(args.tls_key).map(|(chain, key)| CertificateFiles::open(chain, key)).transpose()?;
     // One descriptor per board.
     let most = getrlimit(Resource::Nofile).maximum;
     let _keep_the_present_limit = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
@@ -120,9 +116,11 @@ pub fn start(globals: &Globals, args: Args) -> Result<&'static Plane> {
         people: args.people,
         web: args.web,
     })?;
-    let order = || acme::start(&args.acme, plane.public_url(), plane.settings.data_dir.join("acme"));
-    let acme = (tls == Tls::Acme).then(order).transpose()?;
-    let certificates = Arc::new(Certificates { own: plane.keys.certificate.clone(), for_browsers, acme });
+    let for_browsers = match tls {
+        Tls::Acme => Some(acme::start(&args.acme, plane.public_url(), plane.settings.data_dir.join("acme"))?),
+        _ => files.map(|files| Arc::new(files) as _),
+    };
+    let certificates = Arc::new(Certificates { own: plane.keys.certificate.clone(), for_browsers });
     let acceptor = (tls != Tls::Off).then(|| certificates.acceptor()).transpose()?;
     plane.web.origins.listener.get_or_init(|| (address.ip(), acceptor.clone()));
     let site = Site { router: api::router(plane), tls: acceptor, prefix: &plane.public_url().path };

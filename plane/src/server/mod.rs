@@ -23,7 +23,7 @@ use hyper::{Request, Uri};
 use limpet_link::{Conn, ReadAhead, timeout};
 use smol::{Async, Task, Timer};
 use smol_hyper::rt::{FuturesIo, SmolTimer};
-pub use tls::Certificates;
+pub use tls::{CertificateFiles, Certificates};
 use tower_service::Service;
 pub use websocket::Upgrade;
 
