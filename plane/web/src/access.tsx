@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import { post, remove, useApi } from "./api";
 import { absolute } from "./format";
 import { type Node, tagsOf, useNodes } from "./nodes";
+import { usePanes } from "./panes";
 import { href, withQuery } from "./router";
 import { type User, isAdmin } from "./session";
 import { Store } from "./store";
@@ -80,11 +81,14 @@ export function askShare(target: Target) {
 
 export function Shares({ node }: { node?: Node }) {
   const shares = useApi<Share[]>("shares", { on: accessChanged, every: 15_000 });
+  const panes = usePanes();
   return (
     <Await for={shares}>
       {(all) => (
         <Table
-          rows={all.filter((share) => !node || share.node === node.name)}
+          rows={all.filter(
+            (share) => !node || panes.data?.some(({ id, nodeId }) => id === share.pane && nodeId === node.id),
+          )}
           id={(share) => share.id}
           columns={{
             Terminal: (share) => <a href={href(`terminals/${share.pane}`)}>{share.node}</a>,

@@ -1,4 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
+import { sentence } from "./format";
 import { Store } from "./store";
 
 export class ApiError extends Error {
@@ -40,7 +41,7 @@ export const messageOf = (error: unknown) => (error instanceof Error ? error.mes
 function refusal(status: number, body: string) {
   try {
     const { code, message } = JSON.parse(body) as { code: string; message: string };
-    return new ApiError(status, code, message.charAt(0).toUpperCase() + message.slice(1));
+    return new ApiError(status, code, sentence(message));
   } catch {
     // A reverse proxy answers with a page of its own.
     return new ApiError(status, "", `The server answered ${status}. Check the plane and any proxy in front of it.`);

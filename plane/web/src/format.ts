@@ -25,3 +25,6 @@ export function relative(time: string | number) {
 export const absolute = (time: string | number) => new Date(time).toLocaleString();
 export const count = (n: number, noun: string) => `${n.toLocaleString()} ${noun}${n === 1 ? "" : "s"}`;
 export const byName = new Intl.Collator(undefined, { numeric: true }).compare;
+
+/** The plane words its messages for a command line, in lower case. */
+export const sentence = (message: string) => message.charAt(0).toUpperCase() + message.slice(1);

@@ -5,6 +5,7 @@ import { Store } from "./store";
 export const STATUSES = ["online", "offline", "held", "pending", "disabled"] as const;
 
 export interface Health {
+  at: string;
   uptime: number;
   load: number;
   ramFree: number;

@@ -81,7 +81,7 @@ function NewTerminal({ node }: { node?: Node }) {
             name="program"
             options={all
               .filter(({ enabled }) => enabled)
-              .sort((a, b) => Number(b.id === "shell") - Number(a.id === "shell"))
+
               .map(({ id, name }) => [id, name])}
           />
         )}

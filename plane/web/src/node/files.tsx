@@ -15,7 +15,8 @@ interface Entry {
   kind: string;
   size?: number | null;
   mode?: number | null;
-  modified?: string | null;
+  /** Unix seconds. */
+  modified?: number | null;
 }
 
 interface Listing {
@@ -47,7 +48,11 @@ export function Files({ node }: { node: Node }) {
     });
 
   const link = (entry: Entry) =>
-    isDirectory(entry) ? (
+    entry.kind === "other" ? (
+      <span class="entry">
+        <Icon name="file" /> {entry.name}
+      </span>
+    ) : isDirectory(entry) ? (
       <a class="entry" href={href(here, { path: entry.path })}>
         <Icon name="folder" /> {entry.name}
       </a>
@@ -91,7 +96,7 @@ export function Files({ node }: { node: Node }) {
                 Name: link,
                 Size: (entry) => !isDirectory(entry) && bytes(entry.size),
                 Mode: (entry) => entry.mode != null && <code>{permissions(entry.mode)}</code>,
-                Modified: (entry) => <Time at={entry.modified} />,
+                Modified: (entry) => <Time at={entry.modified && entry.modified * 1000} />,
               }}
               empty={<Empty title="This directory is empty">Drop files here to upload them.</Empty>}
             />

@@ -1,5 +1,6 @@
 import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { get, messageOf } from "../api";
+import { absolute } from "../format";
 import type { Node } from "../nodes";
 import { Empty, Loading, Notice } from "../ui/parts";
 
@@ -58,9 +59,34 @@ export function Logs({ node }: { node: Node }) {
             (following.current = scrollHeight - scrollTop - clientHeight < 24)
           }
         >
-          {log.text || "The agent has logged nothing yet."}
+          {log.text
+            ? log.text
+                .trimEnd()
+                .split("\n")
+                .map((line, index) => <Line key={index} line={line} />)
+            : "The agent has logged nothing yet."}
         </pre>
       )}
     </>
+  );
+}
+
+function parse(line: string) {
+  try {
+    const { timestamp, level, message } = JSON.parse(line) as Record<string, unknown>;
+    if (typeof timestamp === "string" && typeof level === "string" && typeof message === "string")
+      return { timestamp, level, message };
+  } catch {
+    // Another program's agent may log plain text.
+  }
+}
+
+function Line({ line }: { line: string }) {
+  const entry = parse(line);
+  if (!entry) return <div>{line}</div>;
+  return (
+    <div class={entry.level === "warn" || entry.level === "error" ? "stderr" : undefined}>
+      <time title="By the board's clock">{absolute(entry.timestamp)}</time> {entry.message}
+    </div>
   );
 }

@@ -1,3 +1,4 @@
+import { useEffect } from "preact/hooks";
 import { useApi } from "../api";
 import { bytes, duration } from "../format";
 import { type Health, type Node, canWork } from "../nodes";
@@ -15,7 +16,7 @@ export interface Detail {
     agentLogPath: string;
     binaryPath: string;
     supervised: boolean;
-    logging: { debug: boolean } | null;
+
     service: { manager: string | null; installed: boolean; state: string; paneSafety: string };
   } | null;
   allowedDirs: string[] | null;
@@ -60,7 +61,8 @@ function askWeb(node: Node) {
 }
 
 export function Overview({ node, detail }: { node: Node; detail: Detail }) {
-  const history = useApi<(Health & { at: string })[]>(`nodes/${node.id}/health`, { every: 30_000 });
+  const history = useApi<Health[]>(`nodes/${node.id}/health`);
+  useEffect(history.reload, [node.health?.at]);
   const panes = usePanes();
   const { runtime } = detail;
   const health = node.status === "online" ? node.health : null;
@@ -70,7 +72,7 @@ export function Overview({ node, detail }: { node: Node; detail: Detail }) {
       <Await for={history}>
         {(samples) => {
           const points = samples.map((sample) => ({ ...sample, at: Date.parse(sample.at) }));
-          if (health) points.push({ ...health, at: Date.now() });
+
           return (
             points.length > 0 && (
               <section class="charts" aria-label="Health">
@@ -97,8 +99,8 @@ export function Overview({ node, detail }: { node: Node; detail: Detail }) {
               Uptime: health && duration(health.uptime),
               RAM: health && bytes(health.ramTotal),
               Clock: health && clock(health.clockError),
-              Connected: health && <Time at={node.connectedAt} />,
-              "Link traffic": bytes(node.linkBytes),
+              Connected: node.connectedAt && <Time at={node.connectedAt} />,
+              "Link traffic": node.linkBytes && `${bytes(node.linkBytes)} since it connected`,
               "Web interface": canWork(node) && (
                 <Button class="link" label="Open another port" run={() => askWeb(node)}>
                   port {web.port}
@@ -112,7 +114,7 @@ export function Overview({ node, detail }: { node: Node; detail: Detail }) {
         <Card title="Agent">
           <Facts
             facts={{
-              Version: node.agentVersion ?? "not reported yet",
+              Version: node.agentVersion || "not reported yet",
               "Built for": node.target,
               Protocol: node.profile,
               "Board allows": detail.policy?.join(", "),

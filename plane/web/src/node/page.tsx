@@ -46,7 +46,7 @@ function Known({ node }: { node: Node }) {
     {
       path: "settings",
       label: "Settings",
-      open: isAdmin(),
+      open: canEdit(node),
       body: (data: Detail) => <NodeSettings node={node} detail={data} reload={detail.reload} />,
     },
   ].filter(({ open }) => open);

@@ -1,6 +1,7 @@
 import { patch, post, remove } from "../api";
 import type { Node } from "../nodes";
 import { go } from "../router";
+import { isAdmin } from "../session";
 import { ask, confirm, show } from "../ui/dialog";
 import { Check, Field, Form, Lines, type Values } from "../ui/form";
 import { Button, Card, Copyable } from "../ui/parts";
@@ -18,7 +19,7 @@ const SERVICE_VERBS = {
 export function NodeSettings({ node, detail, reload }: { node: Node; detail: Detail; reload: () => void }) {
   const path = `nodes/${node.id}`;
   const offline = node.status !== "online";
-  const debug = detail.runtime?.logging?.debug ?? false;
+
   const saved = async (change: Promise<unknown>, text = "Saved") => {
     await change;
     notify(text);
@@ -56,6 +57,45 @@ export function NodeSettings({ node, detail, reload }: { node: Node; detail: Det
     );
   };
 
+  const operation = (
+    <div class="stack">
+      <Card
+        title="Maintenance"
+        about={
+          node.maintenance ? "On: the node takes no new terminals." : "While it is on, the node takes no new terminals."
+        }
+        actions={
+          <Button run={() => post(`${path}/maintenance`, { on: !node.maintenance })}>
+            Turn {node.maintenance ? "off" : "on"}
+          </Button>
+        }
+      />
+      <Card title="Debug logging" about="Adds detail to the agent's log.">
+        <div class="buttons">
+          {["on", "off"].map((state) => (
+            <Button
+              key={state}
+              disabled={offline}
+              run={() => saved(post(`${path}/log-level`, { debug: state === "on" }), `Debug logging is ${state}`)}
+            >
+              Turn {state}
+            </Button>
+          ))}
+        </div>
+      </Card>
+      <Card title="Service" about="The agent's entry in the board's init system.">
+        <div class="buttons">
+          {Object.entries(SERVICE_VERBS).map(([name, consequence]) => (
+            <Button key={name} disabled={offline} run={() => service(name, consequence)}>
+              {name}
+            </Button>
+          ))}
+        </div>
+      </Card>
+    </div>
+  );
+  if (!isAdmin()) return <div class="narrow">{operation}</div>;
+
   return (
     <div class="columns">
       <Card title="General">
@@ -66,7 +106,7 @@ export function NodeSettings({ node, detail, reload }: { node: Node; detail: Det
               patch(path, {
                 name: values.text("name"),
                 tags: values.words("tags"),
-                heartbeat: values.number("heartbeat"),
+                heartbeat: values.number("heartbeat") ?? 0,
               }),
             )
           }
@@ -82,44 +122,14 @@ export function NodeSettings({ node, detail, reload }: { node: Node; detail: Det
             label="Heartbeat, in seconds"
             name="heartbeat"
             type="number"
+            min={1}
+            placeholder="The default"
             defaultValue={String(node.heartbeat ?? "")}
             hint="A longer one spends less data, and notices a dead link later."
           />
         </Form>
       </Card>
-      <div class="stack">
-        <Card
-          title="Maintenance"
-          about={
-            node.maintenance
-              ? "On: the node takes no new terminals."
-              : "While it is on, the node takes no new terminals."
-          }
-          actions={
-            <Button run={() => post(`${path}/maintenance`, { on: !node.maintenance })}>
-              Turn {node.maintenance ? "off" : "on"}
-            </Button>
-          }
-        />
-        <Card
-          title="Debug logging"
-          about={debug ? "On: the agent's log has more detail." : "Adds detail to the agent's log."}
-          actions={
-            <Button disabled={offline} run={() => saved(post(`${path}/log-level`, { debug: !debug }))}>
-              Turn {debug ? "off" : "on"}
-            </Button>
-          }
-        />
-        <Card title="Service" about="The agent's entry in the board's init system.">
-          <div class="buttons">
-            {Object.entries(SERVICE_VERBS).map(([name, consequence]) => (
-              <Button key={name} disabled={offline} run={() => service(name, consequence)}>
-                {name}
-              </Button>
-            ))}
-          </div>
-        </Card>
-      </div>
+      {operation}
       <Card title="Allowed directories">
         <Form action="Save" submit={(values) => saved(post(`${path}/allowed-dirs`, { dirs: values.lines("dirs") }))}>
           <Lines

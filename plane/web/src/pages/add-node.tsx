@@ -7,17 +7,12 @@ import { canWork, fleet } from "../nodes";
 import { startTerminal } from "../panes";
 import { href } from "../router";
 import { Check, Choice, Field, Form, lifetimes } from "../ui/form";
-import { Button, Card, Copyable, Notice, Page, Time } from "../ui/parts";
+import { Button, Card, Page, Time } from "../ui/parts";
 import { Table } from "../ui/table";
-import type { Key } from "./keys";
-
-interface NewKey extends Key {
-  join: string;
-  install: string | null;
-}
+import { JoinLines, type Key } from "./keys";
 
 export function AddNode() {
-  const [key, setKey] = useState<NewKey>();
+  const [key, setKey] = useState<Key>();
   return (
     <Page title="Add a node" about="A board needs no open port and no public address: it dials this plane.">
       <div class="stack narrow">
@@ -29,7 +24,7 @@ export function AddNode() {
               action="Get the line to paste"
               submit={async (values) =>
                 setKey(
-                  await post<NewKey>("keys", {
+                  await post<Key>("keys", {
                     uses: values.number("uses"),
                     ttl: values.number("ttl"),
                     tags: values.words("tags"),
@@ -64,40 +59,21 @@ export function AddNode() {
   );
 }
 
-function Joining({ setupKey: key, again }: { setupKey: NewKey; again: () => void }) {
+function Joining({ setupKey: key, again }: { setupKey: Key; again: () => void }) {
   const { nodes } = fleet.use();
   const [before] = useState(() => new Set(nodes?.keys()));
   const joined = [...(nodes?.values() ?? [])].filter((node) => !before.has(node.id));
-  const local = ["localhost", "127.0.0.1", "[::1]"].includes(location.hostname);
   return (
     <>
       <Card
         title="Paste this on the board"
         about={
           <>
-            It is shown only now, is good for {count(key.uses, "board")} and expires <Time at={key.expiresAt} />.
+            It is good for {count(key.uses, "board")} and expires <Time at={key.expiresAt} />.
           </>
         }
       >
-        {key.install && (
-          <>
-            <p>As root, to install the agent, enroll it and start its service:</p>
-            <Copyable label="Install line" text={key.install} />
-          </>
-        )}
-        <p>{key.install ? "Or, where the agent is installed already:" : "Install the limpet-agent package, then:"}</p>
-        <Copyable label="Enroll line" text={`limpet-agent enroll ${key.join}`} />
-        <small>
-          Where no service runs the agent yet, follow that with <code>limpet-agent service install</code> or{" "}
-          <code>limpet-agent run</code>.
-        </small>
-        {local && (
-          <Notice>
-            <span>
-              Other machines can join only if the plane was started with a <code>--public-url</code> that they reach.
-            </span>
-          </Notice>
-        )}
+        <JoinLines setupKey={key} />
       </Card>
       <Card title="New nodes" actions={<Button run={again}>Make another key</Button>}>
         <Table

@@ -1,5 +1,5 @@
 import { useEffect, useState } from "preact/hooks";
-import { messageOf, post } from "../api";
+import { ApiError, messageOf, post } from "../api";
 import { TerminalView } from "../terminal/view";
 import { Icon } from "../ui/icon";
 import { Loading, Time, useTitle } from "../ui/parts";
@@ -16,12 +16,11 @@ interface Visit {
 export function Guest({ token }: { token: string }) {
   const [{ visit, error }, setState] = useState<{ visit?: Visit; error?: string }>({});
   useTitle(visit?.node ?? "Shared terminal");
-  useEffect(() => {
-    post<Visit>("auth/share", { token }).then(
-      (visit) => setState({ visit }),
-      (failure) => setState({ error: messageOf(failure) }),
-    );
-  }, []);
+  const enter = () => post<Visit>("auth/share", { token });
+  const refuse = (failure: unknown) => setState({ error: messageOf(failure) });
+  const recheck = () =>
+    void enter().catch((failure) => failure instanceof ApiError && failure.status === 404 && refuse(failure));
+  useEffect(() => void enter().then((visit) => setState({ visit }), refuse), []);
 
   if (error) {
     return (
@@ -42,7 +41,7 @@ export function Guest({ token }: { token: string }) {
           Expires <Time at={visit.expiresAt} />
         </small>
       </header>
-      <TerminalView pane={visit.pane} proof={visit.proof} shown />
+      <TerminalView pane={visit.pane} proof={visit.proof} shown onLost={recheck} />
     </main>
   );
 }

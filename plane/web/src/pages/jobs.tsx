@@ -98,7 +98,7 @@ function JobPage({ id, jobs }: { id: string; jobs: Loaded<Job[]> }) {
   const results = useApi<Result[]>(`jobs/${id}/results`, { on: jobsChanged });
   const job = jobs.data?.find((other) => other.id === id);
   const cancel = () =>
-    confirm("Cancel this job?", "Nodes that have not started it will not.", "Cancel the job", () =>
+    confirm("Cancel this job?", "It starts on no more nodes, and is stopped where it runs.", "Cancel the job", () =>
       remove(`jobs/${id}`).then(jobs.reload),
     );
   return (

@@ -1,8 +1,8 @@
 import { remove, useApi } from "../api";
 import { href } from "../router";
-import { confirm } from "../ui/dialog";
+import { confirm, show } from "../ui/dialog";
 import { Icon } from "../ui/icon";
-import { Await, Button, Empty, Page, Status, Tags, Time } from "../ui/parts";
+import { Await, Button, Copyable, Empty, Notice, Page, Status, Tags, Time } from "../ui/parts";
 import { Table } from "../ui/table";
 
 export interface Key {
@@ -13,6 +13,9 @@ export interface Key {
   tags: string[];
   approve: boolean;
   state: string;
+  /** While the key is active. */
+  join: string | null;
+  install?: string | null;
 }
 
 export function Keys() {
@@ -46,9 +49,12 @@ export function Keys() {
             }}
             actions={(key) =>
               key.state === "active" && (
-                <Button class="danger" run={() => revoke(key)}>
-                  Revoke
-                </Button>
+                <>
+                  <Button run={() => show("Paste this on the board", <JoinLines setupKey={key} />)}>Show</Button>
+                  <Button class="danger" run={() => revoke(key)}>
+                    Revoke
+                  </Button>
+                </>
               )
             }
             empty={<Empty title="No setup keys">Make one to add a board, or to bake into an image.</Empty>}
@@ -56,5 +62,33 @@ export function Keys() {
         )}
       </Await>
     </Page>
+  );
+}
+
+export function JoinLines({ setupKey: key }: { setupKey: Key }) {
+  const local = /\/\/(localhost|127\.0\.0\.1|\[::1\])[:,/]/.test(key.join ?? "");
+  return (
+    <>
+      {key.install && (
+        <>
+          <p>As root, to install the agent, enroll it and start its service:</p>
+          <Copyable label="Install line" text={key.install} />
+        </>
+      )}
+      <p>{key.install ? "Or, where the agent is installed already:" : "Install the limpet-agent package, then:"}</p>
+      <Copyable label="Enroll line" text={`limpet-agent enroll ${key.join}`} />
+      <small>
+        Where no service runs the agent yet, follow that with <code>limpet-agent service install</code> or{" "}
+        <code>limpet-agent run</code>.
+      </small>
+      {local && (
+        <Notice>
+          <span>
+            This line works only on the plane's own host. For other machines, start the plane with a{" "}
+            <code>--public-url</code> that they reach.
+          </span>
+        </Notice>
+      )}
+    </>
   );
 }

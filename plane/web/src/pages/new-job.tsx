@@ -46,7 +46,7 @@ export function askJob(nodes?: { id: string; name: string }[], command = "") {
           ),
         ]}
       />
-      <details>
+      <details open={!!command}>
         <summary>Limits and undo</summary>
         <div class="pair">
           <Field label="Nodes at once" name="parallel" type="number" min={1} />

@@ -3,7 +3,7 @@ import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/ho
 import { NONE, byName, bytes, count, duration } from "../format";
 import { BulkActions } from "../node/bulk";
 import { NodeStatus } from "../node/status";
-import { type Node, STATUSES, canWork, fleet, tagsOf } from "../nodes";
+import { type Health, type Node, STATUSES, canWork, fleet, tagsOf } from "../nodes";
 import { startTerminal } from "../panes";
 import { filter, href, route } from "../router";
 import { isAdmin } from "../session";
@@ -21,7 +21,7 @@ interface Column {
   cell: (node: Node) => ComponentChildren;
 }
 
-function measure(id: keyof NonNullable<Node["health"]>, heading: string, format: (value: number) => string): Column {
+function measure(id: Exclude<keyof Health, "at">, heading: string, format: (value: number) => string): Column {
   const value = (node: Node) => (node.status === "online" ? node.health?.[id] : null);
   return { id, heading, value, cell: (node) => (value(node) == null ? NONE : format(value(node) ?? 0)) };
 }

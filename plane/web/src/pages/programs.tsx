@@ -13,10 +13,8 @@ export interface Program {
   envOverride?: string;
   knownPaths?: string[];
   enabled: boolean;
+  builtIn: boolean;
 }
-
-/** The plane's own login shell, which cannot be edited. */
-const BUILT_IN = "shell";
 
 function variable(line: string) {
   const at = line.indexOf("=");
@@ -29,7 +27,7 @@ export function Programs() {
 
   const edit = (program?: Program) => {
     const submit = async (values: Values) => {
-      const id = values.text("id");
+      const id = values.text("id").toLowerCase();
       if (!program && programs.data?.some((other) => other.id === id))
         throw new Error(`A program has the id ${id} already.`);
       await put(`programs/${encodeURIComponent(id)}`, {
@@ -65,7 +63,7 @@ export function Programs() {
           <Lines label="Environment" name="env" defaultValue={env.join("\n")} placeholder="NAME=value" />
         </div>
         <Lines
-          label="Other paths to try, one a line"
+          label="Other places under the board's home, one a line"
           name="knownPaths"
           rows={2}
           defaultValue={program?.knownPaths?.join("\n")}
@@ -97,12 +95,12 @@ export function Programs() {
             columns={{
               Name: (program) => program.name,
               Id: (program) => <code>{program.id}</code>,
-              Command: ({ id, binary, args }) =>
-                id === BUILT_IN ? "The board's login shell" : <code>{[binary, ...args].join(" ")}</code>,
+              Command: ({ builtIn, binary, args }) =>
+                builtIn ? "The board's login shell" : <code>{[binary, ...args].join(" ")}</code>,
               State: (program) => <Status of={program.enabled ? "active" : "off"} />,
             }}
             actions={(program) =>
-              program.id !== BUILT_IN && (
+              !program.builtIn && (
                 <>
                   <Button run={() => edit(program)}>Edit</Button>
                   <Button class="danger" run={() => drop(program)}>

@@ -10,7 +10,7 @@ export const Settings = () => (
     <div class="stack narrow">
       <Webhook />
       <Backups />
-      <Card title="Metrics" about="Prometheus can scrape this address, with an admin's API token as its bearer token.">
+      <Card title="Metrics" about="Prometheus can scrape this address, with an API token as its bearer token.">
         <Copyable label="Metrics address" text={new URL("metrics", document.baseURI).href} />
       </Card>
     </div>
@@ -115,7 +115,7 @@ function Backups() {
             />
             <div class="pair">
               <Field
-                label="Hours between backups"
+                label="Hours apart"
                 name="hours"
                 type="number"
                 step="any"

@@ -1,6 +1,6 @@
 // Read-only by design: the console holds no key that could start, accept or change a session.
 import { useApi } from "../api";
-import { NONE, duration } from "../format";
+import { NONE } from "../format";
 import { fleet } from "../nodes";
 import { href } from "../router";
 import { isAdmin } from "../session";
@@ -78,7 +78,9 @@ function Details({ network, voters, members, grants, services, sessions }: Repor
   const { nodes } = fleet.use();
   const nodeLink = ({ node }: { node: string }) => <a href={href(`nodes/${node}`)}>{nodes?.get(node)?.name ?? node}</a>;
   const left = ({ state, expiresAt }: Lasting) =>
-    state === "revoked" || !expiresAt || expiresAt <= network.time ? NONE : duration((expiresAt - network.time) / 1000);
+    state === "revoked" || !expiresAt || expiresAt <= network.time
+      ? NONE
+      : `${Math.ceil((expiresAt - network.time) / 1000)} s`;
   return (
     <>
       {network.state !== "ok" && (

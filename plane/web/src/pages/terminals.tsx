@@ -1,4 +1,4 @@
-import { useEffect } from "preact/hooks";
+import { useEffect, useRef } from "preact/hooks";
 import { Shares, askShare } from "../access";
 import { upload } from "../node/upload";
 import { count } from "../format";
@@ -114,6 +114,10 @@ function askUpload(pane: Pane, files: File[]) {
 function Tab({ pane, shown, close }: { pane: Pane; shown: boolean; close: () => void }) {
   const node = fleet.use().nodes?.get(pane.nodeId);
   const take = node && canWork(node) ? (files: File[]) => askUpload(pane, files) : undefined;
+  // A tab restored by a reload joins its terminal only once it is looked at.
+  const seen = useRef(false);
+  seen.current ||= shown;
+  if (!seen.current) return null;
   return (
     <section hidden={!shown} aria-label={paneTitle(pane)}>
       {shown && <Title pane={pane} />}

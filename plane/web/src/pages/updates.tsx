@@ -135,16 +135,16 @@ export function Updates() {
   );
 }
 
-const URGENCY = ["failed", "updating", "waiting", "skipped", "updated"];
+const URGENCY = ["failed", "updating", "waiting", "skipped", "updated", "current"];
 
 function Progress({ rollout: { version, state, nodes }, stop }: { rollout: Rollout; stop: () => unknown }) {
-  const updated = nodes.filter((node) => node.state === "updated").length;
+  const updated = nodes.filter((node) => ["updated", "current"].includes(node.state)).length;
   return (
     <Card
       title={`Rollout of ${version}`}
       about={
         <>
-          <Status of={state} /> {updated} of {nodes.length} updated
+          <Status of={state} /> {updated} of {nodes.length} on this version
         </>
       }
       actions={

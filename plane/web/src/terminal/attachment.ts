@@ -24,6 +24,10 @@ const INPUT_CHUNK = 16 * 1024;
 /** A viewer this far behind redials, and starts from the current screen. */
 const MAX_UNDRAWN = 8 * 1024 * 1024;
 const MAX_RETRY_MS = 5000;
+/** Device attributes, status, cursor position, modes, colours and settings. */
+// eslint-disable-next-line no-control-regex
+const ANSWER = /^\x1b(\[[?>]?[\d;]+([cnR]|\$y)$|[\]P]\d)/;
+const ANSWERING_MS = 5000;
 
 export class Attachment {
   readonly view = new Store<View>({ link: "connecting", canType: false, viewers: [] });
@@ -31,6 +35,7 @@ export class Attachment {
   #timer?: number;
   #retryMs = 0;
   #undrawn = 0;
+  #typedAt = -Infinity;
   #size = { cols: 80, rows: 24, visible: true, pinned: false };
 
   constructor(
@@ -68,6 +73,16 @@ export class Attachment {
     const { link, canType } = this.view.value;
     if (link !== "running" || !canType) return;
     for (let at = 0; at < keys.length; at += INPUT_CHUNK) this.#send(keys.subarray(at, at + INPUT_CHUNK));
+  }
+
+  /**
+   * A program asks the terminal once, but every viewer's screen answers. Among several typists, only the one
+   * who has just typed passes an answer on.
+   */
+  input(keys: string) {
+    if (!ANSWER.test(keys)) this.#typedAt = performance.now();
+    const alone = this.view.value.viewers.filter(({ canType }) => canType).length <= 1;
+    if (alone || performance.now() - this.#typedAt < ANSWERING_MS) this.type(new TextEncoder().encode(keys));
   }
 
   #measure() {

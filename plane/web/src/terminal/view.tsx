@@ -1,5 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { sentence } from "../format";
 import { Store } from "../store";
 import { Button, Notice } from "../ui/parts";
 import { Attachment, type View } from "./attachment";
@@ -14,18 +15,20 @@ interface Props {
   /** A guest's own proof, in place of the session's. */
   proof?: string;
   shown: boolean;
+  /** Called for each lost or refused socket, since a browser is never told why. */
+  onLost?: () => void;
   /** Goes at the end of the status line. */
   children?: ComponentChildren;
 }
 
-function trouble({ link, exitCode, refusal }: View) {
+function trouble({ link, refusal }: View) {
   if (link === "unreachable") return "Node unreachable. This terminal resumes when the board is back.";
   if (link === "reconnecting") return "The connection to the plane is lost. Reconnecting…";
-  if (link === "exited") return exitCode == null ? "This terminal has ended." : `Exited with status ${exitCode}.`;
-  return link === "refused" && refusal;
+
+  return link === "refused" && refusal && sentence(refusal);
 }
 
-export function TerminalView({ pane, proof, shown, children }: Props) {
+export function TerminalView({ pane, proof, shown, onLost, children }: Props) {
   const { holder, screen } = useScreen();
   const statusLine = useRef<HTMLDivElement>(null);
   const attachment = useMemo(() => screen && new Attachment(pane, screen, proof), [screen]);
@@ -37,7 +40,7 @@ export function TerminalView({ pane, proof, shown, children }: Props) {
     if (!screen || !attachment || !holder.current) return;
     const { terminal } = screen;
     terminal.onData((keys) => {
-      attachment.type(new TextEncoder().encode(control.value ? withControl(keys) : keys));
+      attachment.input(control.value ? withControl(keys) : keys);
       if (control.value) control.set(false);
     });
     terminal.onBinary((keys) => attachment.type(Uint8Array.from(keys, (key) => key.charCodeAt(0))));
@@ -72,13 +75,22 @@ export function TerminalView({ pane, proof, shown, children }: Props) {
     return () => document.removeEventListener("visibilitychange", offer);
   }, [attachment, shown, pinned]);
 
+  useEffect(() => {
+    if (view.link === "reconnecting") onLost?.();
+  }, [view]);
+
   const problem = trouble(view);
   const live = view.link === "running";
   return (
     <div class="terminal-view" data-link={view.link}>
       <div class="glass">
         <div class="screen" ref={holder} />
-        {problem && <Notice tone={view.link === "refused" ? "bad" : "warn"}>{problem}</Notice>}
+        {problem && (
+          <Notice tone={view.link === "refused" ? "bad" : "warn"}>
+            <span>{problem}</span>
+            {view.link === "refused" && <Button run={() => location.reload()}>Try again</Button>}
+          </Notice>
+        )}
       </div>
       {screen && view.canType && <Keys terminal={screen.terminal} control={control} />}
       <div class="status-line" ref={statusLine} tabIndex={-1}>
@@ -90,6 +102,11 @@ export function TerminalView({ pane, proof, shown, children }: Props) {
           ))}
         </ul>
         {view.link === "connecting" && <span>Connecting…</span>}
+        {view.link === "exited" && (
+          <strong class={view.exitCode ? "status bad" : "status"} role="status">
+            {view.exitCode == null ? "This terminal has ended" : `Exited with status ${view.exitCode}`}
+          </strong>
+        )}
         {live && !view.canType && <strong>View only</strong>}
         {live && view.grid && (
           <span title="All viewers share one grid, which fits the smallest window">

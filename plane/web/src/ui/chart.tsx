@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { absolute } from "../format";
+import { absolute, duration } from "../format";
 
 const WIDTH = 200;
 const HEIGHT = 48;
@@ -29,7 +29,8 @@ export function Chart({ title, points, format }: Props) {
       : points.reduce((best, point) =>
           Math.abs(x(point.at) - pointed) < Math.abs(x(best.at) - pointed) ? point : best,
         );
-  const range = format(low) === format(high) ? "steady" : `${format(low)} to ${format(high)}`;
+  const spread = format(low) === format(high) ? "Steady" : `${format(low)} to ${format(high)}`;
+  const range = points.length === 1 ? "One sample so far" : `${spread} over ${duration((last.at - first.at) / 1000)}`;
 
   return (
     <figure class="chart">

@@ -114,7 +114,7 @@ export function Button({ run, icon, label, children, ...button }: ButtonProps) {
 }
 
 const TONES = {
-  good: "online running ok active updated committed done accepted",
+  good: "online running ok active updated current committed done accepted",
   warn: "held pending unreachable queued unknown degraded updating requested maintenance clone",
   bad: "disabled crashed failed revoked stopped no-quorum split",
 };
