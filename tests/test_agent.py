@@ -1,8 +1,11 @@
 """The agent's own verbs and files, against our plane."""
 
 import json
+import os
+import signal
 from pathlib import Path
 
+import pytest
 from harness import eventually, free_port
 
 
@@ -86,3 +89,20 @@ def test_the_next_start_removes_an_upload_that_a_crash_left(plane, agent):
     assert (folder / ".big.part").exists()
     agent.start()
     eventually(lambda: not (folder / ".big.part").exists())
+
+
+@pytest.mark.parametrize("power_cut", [False, True], ids=["agent killed", "power cut"])
+def test_an_undo_outlives_the_agent(plane, agent, tmp_path, power_cut):
+    done, go = tmp_path / "undone", tmp_path / "started"
+    undo = ["--undo", f"echo once >> {done}", "--undo-after", "6s"]
+    plane.spawn("exec", "board", *undo, "--", "sh", "-c", f"touch {go}; exec sleep 3")
+    eventually(go.exists)
+    children = Path(f"/proc/{agent.process.pid}/task/{agent.process.pid}/children").read_text().split()
+    agent.kill()
+    plane.kill()
+    if power_cut:
+        for child in children:
+            os.kill(int(child), signal.SIGKILL)
+    agent.start()
+    eventually(lambda: done.exists() and done.read_text() == "once\n")
+    assert not list(agent.home.glob("undo-*"))
