@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # A permit lasts 4.75 s from its challenge, and the next is asked for with 3 s left.
 RENEWAL_PERIOD_S = 1.75
 CONNECT_TARGET_MS, VOTER_TARGET_MIB = 300, 16
+# So that the voters hold the state of a large network.
+GRANTS = 1000
 
 
 def show(label: str, value: float, unit: str, at_most: float | None = None) -> None:
@@ -63,6 +65,7 @@ def on_loopback(folder: Path, rounds: int) -> None:
             first_output_ms(voters.root, name)  # makes the member's SSH key
             times = [first_output_ms(voters.root, name) for _ in range(rounds)]
             show(f"Connect, {name}, median of {rounds}", statistics.median(times), "ms", CONNECT_TARGET_MS)
+        voters.root.cli("grant", "root", *["connect"] * GRANTS)
         peak = max(kib(Path(f"/proc/{voter.process.pid}/status").read_text(), "VmHWM") for voter in voters.voters)
         height = voters.status()["network"]["height"]
         show(f"A voter's peak RSS, after {height} entries", peak / 1024, "MiB", VOTER_TARGET_MIB)

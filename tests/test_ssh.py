@@ -120,6 +120,30 @@ def test_a_member_needs_admission_a_grant_and_acceptance(plane, network):
         assert word in bob.cli(listing).stdout
 
 
+def test_from_a_laptop_the_voters_decide_and_not_the_planes_grants(plane, network, tmp_path):
+    network.board("--auto-accept")
+    plane.cli("user", "add", "ann")
+    token = plane.request("POST", "/api/tokens", {"name": "laptop", "user": "ann"})[1]["token"]
+    laptop = {"PATH": os.environ["PATH"], "LIMPET_CONFIG_DIR": str(tmp_path / "laptop"), "LIMPET_TOKEN": token}
+    run([LIMPET, "login", plane.url, "--fingerprint", plane.fingerprint], laptop)
+    key = run([LIMPET, "ssh", "join", network.fingerprint], laptop).stdout.strip()
+    assert (tmp_path / "laptop/ssh/key").stat().st_mode & 0o777 == 0o600
+    assert "not a member" in run([LIMPET, "ssh", "members"], laptop, status=1).stderr
+    network.root.cli("admit", key, "--name", "ann")
+    network.root.cli("grant", "ann", "connect")
+    assert run([LIMPET, "ssh", "connect", "board"], laptop, input="echo in\n").stdout == "in\n"
+
+    def visible():
+        overview = plane.request("GET", "/api/ssh", token=token)[1]
+        return [len(overview[part]) for part in ["services", "sessions", "members", "grants"]]
+
+    assert visible() == [0, 0, 0, 0]
+    plane.cli("user", "grant", "ann", "--node", "board")
+    assert visible() == [1, 1, 0, 0]
+    create = ["network", "create", "--replace", *network.voter_options(network.voters)]
+    assert "admin" in run([LIMPET, "ssh", "--home", tmp_path / "other", *create], laptop, status=1).stderr
+
+
 def test_a_service_has_one_session_at_a_time(plane, network):
     session = Session(network.root, network.board("--auto-accept"))
     assert "another session" in network.root.refusal("connect", "board")

@@ -70,9 +70,7 @@ def test_a_voter_that_has_lost_its_store_does_not_vote(network, tmp_path):
 
 @pytest.mark.parametrize("restored", [False, True])
 def test_a_starting_plane_finishes_the_open_entry(plane, network, tmp_path, restored):
-    plane.stop()
-    shutil.copytree(plane.data_dir, tmp_path / "backup", ignore=shutil.ignore_patterns("*.sock"))
-    restart(network)
+    plane.cli("backup", tmp_path / "backup")
     bob = network.member("bob")
     for voter in network.voters[2:]:
         voter.process.send_signal(signal.SIGSTOP)
@@ -82,7 +80,7 @@ def test_a_starting_plane_finishes_the_open_entry(plane, network, tmp_path, rest
         process.kill()
     if restored:
         shutil.rmtree(plane.data_dir)
-        shutil.copytree(tmp_path / "backup", plane.data_dir)
+        plane.cli("restore", tmp_path / "backup")
     for voter in network.voters[1:]:
         voter.start()
     restart(network, 3)
