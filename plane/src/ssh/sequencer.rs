@@ -273,6 +273,7 @@ impl Inner {
     fn adopt(&mut self, entry: &[u8], certificate: &[u8]) -> Result<()> {
         if self.replica.adopt(entry, certificate)? {
             self.broadcast(&Peer::Certified { entry, certificate });
+            self.broadcast(&Peer::Ask);
         }
         Ok(())
     }

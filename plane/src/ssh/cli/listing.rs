@@ -56,7 +56,8 @@ impl Listing {
             Self::Sessions => table(
                 ["ID", "SERVICE", "MEMBER", "STATE", "EXPIRES"],
                 sessions.into_iter().map(|row| {
-                    [short(&row.id), row.service_name, row.member_name, row.state, left(Some(row.expires_at))]
+                    let expires = if row.state == "revoked" { String::new() } else { left(Some(row.expires_at)) };
+                    [short(&row.id), row.service_name, row.member_name, row.state, expires]
                 }),
                 "No sessions. `limpet ssh connect NODE` requests one.",
             ),
