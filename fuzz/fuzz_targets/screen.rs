@@ -5,6 +5,9 @@
 #[path = "../../agent-lite/src/keeper/screen.rs"]
 mod screen;
 
+#[path = "../../agent-lite/src/keeper/repaint.rs"]
+mod repaint;
+
 use limpet_wire::grid::Grid;
 use screen::Screen;
 
