@@ -25,12 +25,13 @@ pub mod node;
 pub mod plane;
 pub mod policy;
 pub mod release;
-pub mod secretstream;
 pub mod ssh;
 pub mod stream;
 pub mod time;
 pub mod transfer;
 pub mod window;
+
+pub use limpet_secretstream as secretstream;
 
 /// The node protocol that both programs speak.
 pub const PROTOCOL_VERSION: i64 = 14;

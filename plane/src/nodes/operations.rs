@@ -5,9 +5,9 @@ use limpet_link::Endpoint;
 use limpet_wire::answer::{self, AgentLog, AllowedDirs, Listing};
 use limpet_wire::command::Command;
 use limpet_wire::enroll::MAX_URLS;
-use limpet_wire::event::PaneReport;
+use limpet_wire::event::{Logging, PaneReport, Runtime};
 use limpet_wire::grid::Grid;
-use limpet_wire::json::{self, FromJson, List, Nullable, Positive, Text, ToJson, Value};
+use limpet_wire::json::{self, FromJson, Lenient, List, Nullable, Positive, Text, ToJson, Value};
 use limpet_wire::link::Profile;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -143,7 +143,14 @@ async fn set_log_level(
 ) -> ApiResult<Json<Answer>> {
     let node = caller.node(plane, &node, Access::Edit)?;
     audit(plane, &caller, "node.log-level", Some(&node), if debug { "debug" } else { "normal" });
-    Ok(Json(Answer { data: ask(&*node.link()?, &Command::SetLogLevel { debug }).await? }))
+    let data = ask(&*node.link()?, &Command::SetLogLevel { debug }).await?;
+    // The node sends its runtime report only when it connects.
+    node.update(plane, |record| {
+        let report = record.identity.runtime.as_deref().and_then(json::parse::<Runtime<'_>>);
+        let logging = Lenient(Some(Logging { debug, source: Text::new("setting") }));
+        record.identity.runtime = report.map(|report| json::Json(&Runtime { logging, ..report }).to_string());
+    })?;
+    Ok(Json(Answer { data }))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

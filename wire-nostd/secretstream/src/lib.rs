@@ -1,4 +1,9 @@
 //! libsodium's `crypto_secretstream_xchacha20poly1305`, in place and without associated data.
+//!
+//! Every byte of a link passes through here. The ciphers are generic, so they take the optimisation level of the crate
+//! that uses them; as a crate of its own, this one is built for speed while the rest of the agent is built for size.
+#![no_std]
+#![forbid(unsafe_code)]
 
 use chacha20::cipher::{KeyIvInit, StreamCipher};
 use chacha20::{ChaCha20, R20, hchacha};
