@@ -1,6 +1,8 @@
 """Debian's mipsel packages, fetched once with apt and unpacked under .tools/."""
 
 import fcntl
+import lzma
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -40,3 +42,19 @@ def unpacked(package):
             subprocess.run(["dpkg-deb", "--extract", next(Path(scratch).glob("*.deb")), f"{scratch}/tree"], check=True)
             Path(scratch, "tree").rename(tree)
     return tree
+
+
+def kernel_elf():
+    """The kernel, unpacked here because an emulated processor takes seconds over it at every boot."""
+    tree = unpacked("linux-image-4kc-malta")
+    elf = tree / "vmlinux"
+    if not elf.exists():
+        packed = next(tree.glob("boot/vmlinuz-*")).read_bytes()
+        image = lzma.LZMADecompressor().decompress(packed[packed.rindex(b"\xfd7zXZ\0\0") :])
+        address = 0x80100000  # where Malta's kernel is linked, and starts
+        header = struct.pack("<16s2H5I6H", b"\x7fELF\1\1\1", 2, 8, 1, address, 52, 0, 0, 52, 32, 1, 0, 0, 0)
+        segment = struct.pack("<8I", 1, 84, address, address, len(image), len(image), 7, 4)
+        with tempfile.NamedTemporaryFile(dir=tree, delete=False) as draft:
+            draft.write(header + segment + image)
+        Path(draft.name).rename(elf)
+    return elf

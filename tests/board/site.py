@@ -40,7 +40,9 @@ def only_node(plane, **members):
 
 def update(plane, *words, status=0):
     """Runs `limpet update` to its end. Returns each node's name, state and detail."""
-    rollout = json.loads(plane.cli("--json", "update", *words, status=status, timeout=240).stdout)
+    done = plane.cli("--json", "update", *words, status=None, timeout=240)
+    assert done.returncode == status, done.stdout + done.stderr
+    rollout = json.loads(done.stdout)
     return [(node["name"], node["state"], node["detail"]) for node in rollout["nodes"]]
 
 

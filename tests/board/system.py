@@ -95,21 +95,22 @@ class Board:
         self.network.close()
 
     def boot(self):
-        options = "console=ttyS0 loglevel=1 panic=-1"
+        options = "console=ttyS0 loglevel=1 panic=-1 nokaslr cryptomgr.notests"
         command = ["qemu-system-mipsel", "-M", "malta", "-cpu", "24Kc", "-m", self._megabytes]
         command += ["-rtc", "base=2000-01-01", "-no-reboot"]
         command += ["-nodefaults", "-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci"]
         command += ["-netdev", "tap,id=wan,ifname=tap0,script=no,downscript=no"]
         command += ["-device", f"virtio-net-pci,netdev=wan,romfile=,mac={self.mac}"]
-        command += ["-kernel", next(self._kernel.glob("boot/vmlinuz-*")), "-initrd", self.directory / "initramfs"]
+        command += ["-kernel", debian.kernel_elf(), "-initrd", self.directory / "initramfs"]
         if self._flash:
             backing = f"memory-backend-file,id=ram,size=64M,share=on,mem-path={self.directory / 'memory'}"
             command += ["-object", backing, "-machine", "memory-backend=ram"]
-            options += f" nokaslr memmap={FLASH_SIZE}${FLASH_AT}"
+            options += f" memmap={FLASH_SIZE}${FLASH_AT}"
             options += f" FLASH={FLASH_AT},{FLASH_SIZE},64ki"
         command = [*self.network.prefix, *command, "-append", options]
         self._qemu = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-        self._read_result(120)
+        # The kernel waits to catch a tick of the clock chip, which it can miss many times on a busy machine.
+        self._read_result(300)
 
     def cut_power(self):
         if self._qemu:
