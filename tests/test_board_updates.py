@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 from board import Board, dist_agent
-from board.release import CURRENT, MIPSEL, Publisher, agent_as, impostor, restamped
+from board.release import CURRENT, MIPSEL, THIS_MACHINE, Publisher, agent_as, impostor, restamped
 from board.site import Shell, baked_files, board_plane, only_node, update
 from harness import eventually
 
@@ -75,7 +75,7 @@ def test_every_bad_update_ends_with_the_old_version_online(router, tmp_path):
     status, refusal = plane.local("POST", f"/api/nodes/{NAME}/command", {"type": "update"} | older)
     assert (status, refusal["message"]) == (409, "not a newer version")
 
-    router.publish("7.0.2", agent_as("7.0.2", "mips-unknown-linux-musl"))
+    router.publish("7.0.2", agent_as("7.0.2", THIS_MACHINE))
     assert_fails("7.0.2", "installed binary reports a different version")
 
     router.publish("7.0.3", impostor("7.0.3", "kill -SEGV $$"))

@@ -43,7 +43,7 @@ def test_the_pasted_line_installs_on_2_mb_of_flash_and_updates_twice(tmp_path):
         Board(tmp_path, ports=[plane.port], agent=False, flash=True, init="openwrt") as board,
     ):
         assert plane.json("key", "create")["install"] is None
-        agents = {triple: dist_agent(triple).read_bytes() for triple in [MIPSEL, "mips-unknown-linux-musl"]}
+        agents = {triple: dist_agent(triple).read_bytes() for triple in [MIPSEL, THIS_MACHINE]}
         plane.cli("release", "upload", publisher.release(CURRENT, agents))
         line = plane.json("key", "create")["install"]
 
