@@ -5,10 +5,10 @@ from board import Board, emulated
 from board.site import board_plane
 
 
-def assert_full_screen_programs_redraw(plane, node, file):
+def assert_full_screen_programs_redraw(plane, node, folder):
     first = plane.terminal("shell", node)
     first.prompt()
-    first.type(f"busybox vi {file}\r")
+    first.type(f"cd {folder}; busybox vi notes\r")
     first.expect(lambda text: text.count("\n~") > 15)
     first.type("ifirst line\rsecond line\rthird line\x1b")
     first.expect(lambda text: "third line" in text and (first.screen.cursor.x, first.screen.cursor.y) == (9, 2))
@@ -22,7 +22,7 @@ def assert_full_screen_programs_redraw(plane, node, file):
     second.expect(lambda text: text == before and (second.screen.cursor.x, second.screen.cursor.y) == (7, 1))
     second.type("D:wq\r")
     second.prompt()
-    second.type(f"clear; tr ' \\n' '_|' <{file}; echo\r")
+    second.type("clear; tr ' \\n' '_|' <notes; echo\r")
     second.expect("first_line|second_|third_line|")
 
     # top will not draw again for ten minutes, so what the next terminal shows is the replay.
@@ -50,7 +50,7 @@ def test_a_mips_kernel_with_64_mb_and_no_clock_serves_a_shell(tmp_path):
         node = plane.wait_for("router")
         assert (node["target"], node["profile"]) == ("mipsel-unknown-linux-musl", "limpet/1")
         assert plane.cli("exec", "router", "--", "uname", "-m").stdout == "mips\n"
-        assert_full_screen_programs_redraw(plane, "router", "/tmp/notes")
+        assert_full_screen_programs_redraw(plane, "router", "/tmp")
         assert board.sh("date +%Y") == "2000\n", "the agent never sets the clock"
 
 
@@ -58,4 +58,4 @@ def test_a_mips_kernel_with_64_mb_and_no_clock_serves_a_shell(tmp_path):
 def test_the_same_under_user_mode_qemu(plane, tmp_path, triple):
     plane.add("board", program=emulated(triple, tmp_path))
     assert plane.node("board")["target"] == triple
-    assert_full_screen_programs_redraw(plane, "board", tmp_path / "notes")
+    assert_full_screen_programs_redraw(plane, "board", tmp_path)

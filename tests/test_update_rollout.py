@@ -7,7 +7,7 @@ import pytest
 from board import dist_agent
 from board.release import CURRENT, MIPSEL, THIS_MACHINE, Publisher, agent_as, impostor
 from board.site import update
-from harness import eventually
+from harness import eventually, run
 
 
 def dist(folder, version, *triples):
@@ -96,6 +96,16 @@ def test_strangers_can_fetch_by_digest_and_nothing_more(plane):
         assert plane.request(method, path, token=None)[0] == 401
     (plane.data_dir / "releases").mkdir()
     assert plane.request("GET", "/api/downloads/..%2Fkeys.json", token=None)[0] == 404
+
+
+def test_plain_http_on_the_tls_port_reaches_downloads_alone(plane):
+    def get(path):
+        url = f"http://127.0.0.1:{plane.port}{path}"
+        return run(["curl", "-sS", "-H", f"Authorization: Bearer {plane.token}", url], plane.env).stdout
+
+    assert "no such file" in get(f"/api/downloads/{'0' * 64}")
+    for path in ["/", "/api/nodes", "/ws/node"]:
+        assert "this port speaks TLS" in get(path)
 
 
 def test_a_rollout_goes_to_a_canary_first_and_skips_the_offline(plane, fleet, tmp_path):

@@ -111,10 +111,13 @@ pub async fn serve(listener: Async<TcpListener>, site: Site) {
             }
         };
         limpet_link::tune(&stream);
-        let Ok(stream) = ReadAhead::new(stream) else { continue };
-        let (site, spoke) = (site.clone(), Arc::<AtomicBool>::default());
+        let (mut site, spoke) = (site.clone(), Arc::<AtomicBool>::default());
         let flag = spoke.clone();
         let task = spawn(async move {
+            let Some(Ok((stream, is_get))) = timeout(PATIENCE, sniff(stream)).await else { return };
+            if is_get && site.tls.take().is_some() {
+                site.router = crate::updates::downloads_only(site.router);
+            }
             let conn: Conn = match &site.tls {
                 None => Box::new(stream),
                 Some(tls) => match timeout(PATIENCE, tls.accept(stream)).await {
@@ -131,6 +134,13 @@ pub async fn serve(listener: Async<TcpListener>, site: Site) {
             drop(silent.pop_front().and_then(release));
         }
     }
+}
+
+/// Waits for the first byte, and tells whether it starts a plain `GET`.
+async fn sniff(stream: std::net::TcpStream) -> io::Result<(ReadAhead, bool)> {
+    let (stream, mut first) = (Async::new(stream)?, [0]);
+    stream.peek(&mut first).await?;
+    Ok((ReadAhead::new(stream.into_inner()?)?, first == *b"G"))
 }
 
 /// Lets a connection that has spoken run on, and hands back a silent one.

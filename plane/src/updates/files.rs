@@ -4,14 +4,16 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::extract::{Path, Request, State};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use limpet_link::files::{create_private_dir, write_private};
 use limpet_wire::release::MAX_BINARY;
 use smol::io::AsyncReadExt;
+use tower_service::Service;
 use utoipa_axum::routes;
 
 use crate::api::Routes;
@@ -23,6 +25,20 @@ const PIECE: usize = 32 << 10;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(get_download, put_download))
+}
+
+/// What a TLS port answers in plain HTTP. BusyBox's wget has no TLS that rustls accepts, and digests make it needless.
+pub fn downloads_only(whole: Router) -> Router {
+    Router::new().fallback(move |mut request: Request| {
+        let mut whole = whole.clone();
+        async move {
+            if request.method() != Method::GET || !request.uri().path().starts_with("/api/downloads/") {
+                return ApiError::invalid("this port speaks TLS; use https://").into_response();
+            }
+            request.headers_mut().clear();
+            whole.call(request).await.into_response()
+        }
+    })
 }
 
 pub fn sha256(bytes: &[u8]) -> String {
@@ -56,7 +72,7 @@ async fn put_download(
     caller: Caller,
     State(plane): State<&'static Plane>,
     Path(digest): Path<String>,
-    request: axum::extract::Request,
+    request: Request,
 ) -> ApiResult<StatusCode> {
     caller.admin()?;
     let body = axum::body::to_bytes(request.into_body(), MAX_BINARY as usize).await;

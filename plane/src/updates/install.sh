@@ -40,6 +40,11 @@ choose_target() {
     esac
 }
 
+# A plane that ends TLS itself serves downloads in plain HTTP on the same port, which any wget can fetch.
+web_url() {
+    echo "$1" | sed -E 's,^(pinned://(\[.*\]|[^:/]*))(/|$),\1:443\3,; s,^pinned,http,'
+}
+
 fetch() {
     { wget -qO "$file" --no-check-certificate "$1" || curl -fsko "$file" "$1"; } 2>/dev/null &&
         [ "$(sha256sum <"$file")" = "$digest  -" ]
@@ -57,7 +62,7 @@ file=$(mktemp)
 trap 'rm -f "$file"' EXIT
 urls=${1#*,}
 urls=${urls%,nsk_*},
-until fetch "$(echo "${urls%%,*}" | sed s/^pinned/https/)/api/downloads/$digest"; do
+until fetch "$(web_url "${urls%%,*}")/api/downloads/$digest"; do
     urls=${urls#*,}
     [ -n "$urls" ] || fail "no intact agent came from the plane; check the network and the room in /tmp, then try again"
 done

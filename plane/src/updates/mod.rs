@@ -8,6 +8,7 @@ mod releases;
 mod rollout;
 
 use axum::extract::State;
+pub use files::downloads_only;
 pub use installer::install_line;
 use limpet_wire::gate::version_order;
 use limpet_wire::json::Text;
