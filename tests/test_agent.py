@@ -56,6 +56,7 @@ def test_a_policy_set_over_the_link_reports_its_success_and_holds(plane, agent):
 def test_a_damaged_policy_allows_nothing_until_it_is_reset(plane, agent):
     (agent.home / "policy.json").write_text('{"version": 1, "allow": ["exec"')
     assert "policy reset" in plane.cli("exec", "board", "--", "true", status=None).stderr
+    assert all("policy.json is damaged" in agent.cli("status", *form).stderr for form in ([], ["--json"]))
     agent.cli("policy", "reset")
     eventually(lambda: links(agent) == 2 and plane.cli("exec", "board", "--", "true", status=None).returncode == 0)
 

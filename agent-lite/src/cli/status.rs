@@ -35,7 +35,10 @@ pub fn status(parser: Parser) -> Result<(), Failure> {
     let (connected, detail) =
         if pid.is_some() { link::state(&home) } else { (false, "the agent is not running".into()) };
     let maintenance = Maintenance::load(&home).is_some_and(|state| state.on);
-    let policy = Policy::load(&home);
+    let policy = Policy::load(&home).unwrap_or_else(|error| {
+        log::warn(&error);
+        Policy { classes: Vec::new(), forward: Vec::new() }
+    });
     let proxy = config.route.proxy.as_deref().map(config::without_password);
     let panes = home::names_in(&home.run.join("panes")).len() as u32;
     let (dir, log) = (home.dir.to_string_lossy(), log::path(&home));
@@ -55,7 +58,7 @@ pub fn status(parser: Parser) -> Result<(), Failure> {
             ("backend", &config.backend()),
             ("panes", &panes),
             ("maintenance", &maintenance),
-            ("policy", &List::Of(&policy.map(|policy| policy.class_names()).unwrap_or_default())),
+            ("policy", &List::Of(&policy.class_names())),
             ("home", &&*dir),
             ("runDir", &&*home.run.to_string_lossy()),
             ("log", &&*log.to_string_lossy()),
@@ -71,7 +74,7 @@ pub fn status(parser: Parser) -> Result<(), Failure> {
         ("probe", probed.map(|url| format!("{url} knows this board"))),
         ("panes", Some(format!("{panes} ({})", config.backend()))),
         ("maintenance", maintenance.then(|| "on".into())),
-        ("policy", Some(policy.map_or_else(|error| error, |policy| policy.summary()))),
+        ("policy", Some(policy.summary())),
         ("home", Some(dir.into())),
         ("log", Some(log.to_string_lossy().into())),
     ] {
