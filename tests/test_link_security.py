@@ -213,3 +213,14 @@ def test_a_plain_plane_gets_none_of_it():
         link = board.link
         for command in (rekey(link), {"type": "open_exec", "stream": 1, "argv": ["true"]}):
             assert link.expect("result", ref=link.post(command))["error"] == "unsupported"
+
+
+def test_an_unproven_socket_gets_no_large_buffer(plane, node):
+    proven = node.link
+    link = node.dial()
+    link.handshake()
+    link.rekey()
+    link.send(b"[" * 500_000)
+    assert link.closed() == (4410, "handshake refused: more than 128 KiB before ready")
+    node.link = proven
+    assert_undisturbed(plane, node)

@@ -25,6 +25,8 @@ use crate::time::Time;
 const WINDOW_BUDGET: u32 = 32 << 20;
 /// A node may send this many unasked messages in each period.
 const FLOOD: (u32, u64) = (500, 10_000);
+/// A bearer key alone must not buy a megabyte of buffer on each of many sockets.
+const MAX_UNPROVEN_BYTES: u64 = 128 * 1024;
 /// Six hours, at the default rate.
 const HEALTH_SAMPLES: usize = 72;
 
@@ -35,6 +37,7 @@ struct NodeSession<'a> {
     wire: PlaneLink<'a>,
     link: Option<Arc<Link>>,
     opened_ms: u64,
+    bytes: u64,
     /// When the current period began, and the unasked messages in it.
     chatter: (u64, u32),
 }
@@ -53,8 +56,16 @@ pub(super) async fn run(plane: &'static Plane, node: Arc<Node>, bearer: String, 
         }
     };
     let (wire, opened_ms) = (PlaneLink::new(&plane.keys.wire, row, Entropy(random()), now()), now().boot_ms);
-    let mut session =
-        NodeSession { plane, node: &node, bearer: &bearer, wire, link: None, opened_ms, chatter: (opened_ms, 0) };
+    let mut session = NodeSession {
+        plane,
+        node: &node,
+        bearer: &bearer,
+        wire,
+        link: None,
+        opened_ms,
+        bytes: 0,
+        chatter: (opened_ms, 0),
+    };
     let goodbye = {
         let (ended, goodbye) = socket::drive(socket, &mut session, Outgoing::default()).await;
         log(format_args!("{}: {ended}", node.name()));
@@ -127,7 +138,13 @@ impl Session for NodeSession<'_> {
     }
 
     fn poll_stop(&mut self, cx: &mut Context<'_>) -> Poll<Close> {
-        self.link.as_ref().map_or(Poll::Pending, |link| link.poll_stop(cx))
+        match &self.link {
+            Some(link) => link.poll_stop(cx),
+            None if self.bytes > MAX_UNPROVEN_BYTES => {
+                Poll::Ready(Close::new(close::HANDSHAKE_REFUSED, "handshake refused: more than 128 KiB before ready"))
+            }
+            None => Poll::Pending,
+        }
     }
 
     fn deadline_ms(&self) -> u64 {
@@ -140,6 +157,7 @@ impl Session for NodeSession<'_> {
 
     fn heard(&mut self, now: Now, total: u64) {
         self.wire.heard(now);
+        self.bytes = total;
         if let Some(link) = &self.link {
             link.last_heard_ms.store(now.wall_ms, Relaxed);
             link.bytes.store(total, Relaxed);
