@@ -92,6 +92,21 @@ def test_the_next_start_removes_an_upload_that_a_crash_left(plane, agent):
     eventually(lambda: not (folder / ".big.part").exists())
 
 
+def test_a_restart_does_not_cancel_an_undo_whose_command_still_runs(plane, agent, tmp_path):
+    started, finish = tmp_path / "started", tmp_path / "finish"
+    script = f"touch {started}; until [ -e {finish} ]; do sleep 0.1; done"
+    plane.spawn("exec", "board", "--undo", "true", "--undo-after", "2m", "--", "sh", "-c", script)
+    eventually(started.exists)
+    agent.kill()
+    plane.wait_for("board", "offline")
+    agent.start()
+    eventually(lambda: plane.cli("exec", "board", "--", "true", status=None).returncode == 0)
+    still_armed = list(agent.home.glob("undo-*"))
+    finish.touch()
+    assert still_armed
+    eventually(lambda: not list(agent.home.glob("undo-*")))
+
+
 @pytest.mark.parametrize("power_cut", [False, True], ids=["agent killed", "power cut"])
 def test_an_undo_outlives_the_agent(plane, agent, tmp_path, power_cut):
     done, go = tmp_path / "undone", tmp_path / "started"

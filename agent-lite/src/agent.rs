@@ -100,7 +100,6 @@ pub fn run(home: Home) -> Result {
     log::set_debug(config.debug);
     log::info(&format!("limpet-agent {} starting as {}", crate::version(), config.name));
     enroll::wait_for_entropy();
-    undo::resume(&home);
     update::tidy(&home);
     let agent: &'static Agent = Box::leak(Box::new(Agent {
         // JavaScript reads 53 bits.
@@ -118,6 +117,7 @@ pub fn run(home: Home) -> Result {
         last_act: Cell::default(),
         home,
     }));
+    undo::resume(agent);
     signals.serve(agent).context("cannot catch signals")?;
     spawn(agent.queue.serve(agent));
     let last_act = block_on(async {

@@ -56,6 +56,10 @@ impl Process {
         command.spawn().map(|child| Self(Some(child)))
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.as_ref().map_or(0, Child::id)
+    }
+
     /// Standard input, output and error, each if it was piped.
     pub fn pipes(&mut self) -> [Option<Pipe>; 3] {
         let Some(child) = &mut self.0 else { return [None, None, None] };

@@ -14,8 +14,6 @@ use crate::agent::{Agent, spawn};
 use crate::child::{Pipe, Process, sleep};
 use crate::{Result, programs, sys, undo};
 
-/// A network change often takes hold just after its command returns, and the link must prove itself after that.
-const SETTLE_MS: u64 = 2000;
 /// How long output is awaited from what an ended command has left running, where the wait cannot be open.
 const LINGER_MS: u64 = 1000;
 
@@ -49,12 +47,12 @@ pub fn start(
     }
     command.env_remove("LIMPET_AGENT_SUPERVISOR");
     let undo = match undo {
-        Some(undo) => Some((undo::arm(&agent.home, undo)?, SETTLE_MS.min(undo.after_ms.0 / 4))),
+        Some(undo) => Some((undo::arm(&agent.home, undo)?, undo::SETTLE_MS.min(undo.after_ms.0 / 4))),
         None => None,
     };
     match Process::spawn(&mut command) {
         Ok(process) => {
-            agent.undos_in_flight.borrow_mut().extend(undo.iter().map(|(file, _)| file.clone()));
+            undo.iter().for_each(|(file, _)| undo::hold(agent, file, process.id()));
             spawn(Exec { stream, timeout_ms, detach, undo }.serve(agent, process));
         }
         Err(error) => {
@@ -94,9 +92,7 @@ impl Exec {
         };
         let prove_link = async {
             if let Some((file, settle_ms)) = &self.undo {
-                sleep(*settle_ms).await;
-                agent.undos_in_flight.borrow_mut().retain(|other| other != file);
-                agent.relink("proving the link");
+                undo::prove_link(agent, file, *settle_ms).await;
             }
         };
         zip(tell, prove_link).await;

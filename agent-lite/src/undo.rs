@@ -15,10 +15,13 @@ use limpet_wire::json_struct;
 use limpet_wire::link::Uuid;
 use rustix::fs::FlockOperation;
 
+use crate::agent::{Agent, spawn};
 use crate::child::{self, Process};
 use crate::home::{self, FORMAT, Home};
 use crate::{Context, Result, log, programs, strings, sys};
 
+/// A network change often takes hold just after its command returns, and the link must prove itself after that.
+pub const SETTLE_MS: u64 = 2000;
 const PREFIX: &str = "undo-";
 const MAX_ARMED: usize = 16;
 
@@ -68,11 +71,37 @@ fn sync_removal(file: &Path) {
     let _ = file.parent().map(|dir| File::open(dir).and_then(|dir| dir.sync_all()));
 }
 
-/// Starts the timers that a reboot ended.
-pub fn resume(home: &Home) {
-    for file in armed(home) {
+/// Starts the timers that a reboot ended, and goes on waiting for commands that an earlier run of the agent started.
+pub fn resume(agent: &'static Agent) {
+    for file in armed(&agent.home) {
         start_timer(&file).unwrap_or_else(|error| log::warn(&error));
+        let Ok(pid) = fs::read_to_string(pid_file(agent, &file)) else { continue };
+        agent.undos_in_flight.borrow_mut().push(file.clone());
+        spawn(async move {
+            while fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z ")) {
+                child::sleep(250).await;
+            }
+            prove_link(agent, &file, SETTLE_MS).await;
+        });
     }
+}
+
+/// No link cancels the undo while its command runs, even after a restart of the agent.
+pub fn hold(agent: &Agent, file: &Path, pid: u32) {
+    agent.undos_in_flight.borrow_mut().push(file.into());
+    let _a_full_ram_disk = fs::write(pid_file(agent, file), pid.to_string());
+}
+
+/// Call once the command has ended. The next link cancels the undo.
+pub async fn prove_link(agent: &Agent, file: &Path, settle_ms: u64) {
+    child::sleep(settle_ms).await;
+    agent.undos_in_flight.borrow_mut().retain(|other| other != file);
+    let _ = fs::remove_file(pid_file(agent, file));
+    agent.relink("proving the link");
+}
+
+fn pid_file(agent: &Agent, file: &Path) -> PathBuf {
+    agent.home.run.join(file.file_name().unwrap_or_default()).with_extension("pid")
 }
 
 fn start_timer(file: &Path) -> Result {
