@@ -59,16 +59,21 @@ def measure(boards: int, arguments: argparse.Namespace, disk: Path) -> None:
         raise RuntimeError(f"only {outcomes.count('ok')} of {boards} commands succeeded")
 
     plane.daemon.kill()
-    started, listings = time.monotonic(), []
+    started, listings, failures = time.monotonic(), [], []
     plane.start()
 
     def all_back() -> bool:
-        listings.append(listing_ms(plane))
-        return all_online()
+        try:
+            listings.append(listing_ms(plane))
+            return plane.online() == boards
+        except RuntimeError as failure:
+            failures.append(failure)
+            return False
 
     wait_for(all_back, "every board to return", 300, pause=1)
     show("All back after kill -9", time.monotonic() - started, "s", 90)
     show("  slowest `nodes` meanwhile", max(listings), "ms")
+    show("  `nodes` that failed meanwhile", len(failures), "", 0)
     time.sleep(5)
     show("  memory afterwards, RSS", plane.daemon.memory_kib("Rss") / 1024, "MiB", 300)
     load.kill()

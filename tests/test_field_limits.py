@@ -1,6 +1,8 @@
 """Input past a limit, silent clients, slow readers and a flooding board cost nobody else anything."""
 
+import os
 import resource
+import signal
 import socket
 import threading
 import time
@@ -57,6 +59,19 @@ def test_a_plane_out_of_descriptors_drops_the_silent_and_keeps_its_boards(plane,
         plane.add("second")
         assert_usable(plane)
     assert plane.log().count("board is connected") == 1
+
+
+def test_a_request_is_not_pushed_out_by_the_crowd_that_arrives_behind_it(tmp_path):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with Plane(tmp_path / "plane") as plane, ExitStack() as stack:
+        plane.process.send_signal(signal.SIGSTOP)
+        first, *_ = [stack.enter_context(connect(plane.port)) for _ in range(2500)]
+        plane.process.send_signal(signal.SIGCONT)
+        eventually(lambda: len(os.listdir(f"/proc/{plane.process.pid}/fd")) > 2048)
+        with trusting().wrap_socket(first) as client:
+            client.sendall(b"GET / HTTP/1.1\r\nHost: plane\r\n\r\n")
+            assert client.recv(4096).startswith(b"HTTP/1.1 200 ")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -35,6 +35,8 @@ const SOCKET: &str = "api.sock";
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Past this many connections that have sent no request, the oldest is dropped.
 const MAX_SILENT: usize = 2048;
+/// But not before it is this old. When a fleet returns at once, it is the plane that has not got round to it yet.
+const GRACE: Duration = Duration::from_secs(3);
 const MAX_HEAD: usize = 64 * 1024;
 
 /// Where a request came from; in every request's extensions.
@@ -95,8 +97,11 @@ pub async fn serve_local(listener: Async<UnixListener>, site: Site) {
     }
 }
 
+/// A connection's task, whether it has sent a request, and when it was accepted.
+type Newcomer = (Task<()>, Arc<AtomicBool>, Instant);
+
 pub async fn serve(listener: Async<TcpListener>, site: Site) {
-    let mut silent: VecDeque<(Task<()>, Arc<AtomicBool>)> = VecDeque::new();
+    let mut silent: VecDeque<Newcomer> = VecDeque::new();
     loop {
         let (stream, address) = match listener.read_with(TcpListener::accept).await {
             Ok(accepted) => accepted,
@@ -127,11 +132,17 @@ pub async fn serve(listener: Async<TcpListener>, site: Site) {
             };
             serve_http(conn, Peer::Remote(address), site, flag).await;
         });
-        silent.push_back((task, spoke));
-        while silent.len() > MAX_SILENT
-            || silent.front().is_some_and(|(task, spoke)| task.is_finished() || spoke.load(Relaxed))
-        {
-            drop(silent.pop_front().and_then(release));
+        silent.push_back((task, spoke, Instant::now()));
+        while let Some((task, spoke, accepted)) = silent.front() {
+            let crowded = silent.len() > MAX_SILENT;
+            if task.is_finished() || spoke.load(Relaxed) || (crowded && accepted.elapsed() > GRACE) {
+                drop(silent.pop_front().and_then(release));
+            } else if crowded {
+                // The kernel's backlog holds the rest meanwhile.
+                Timer::after(Duration::from_millis(20)).await;
+            } else {
+                break;
+            }
         }
     }
 }
@@ -144,7 +155,7 @@ async fn sniff(stream: std::net::TcpStream) -> io::Result<(ReadAhead, bool)> {
 }
 
 /// Lets a connection that has spoken run on, and hands back a silent one.
-fn release((task, spoke): (Task<()>, Arc<AtomicBool>)) -> Option<Task<()>> {
+fn release((task, spoke, _): Newcomer) -> Option<Task<()>> {
     if spoke.load(Relaxed) {
         task.detach();
         return None;
