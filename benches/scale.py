@@ -7,6 +7,7 @@ import resource
 import statistics
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import sandbox
@@ -70,7 +71,12 @@ def measure(boards: int, arguments: argparse.Namespace, disk: Path) -> None:
             failures.append(failure)
             return False
 
-    wait_for(all_back, "every board to return", 300, pause=1)
+    try:
+        wait_for(all_back, "every board to return", 300, pause=1)
+    finally:
+        lines = (plane.folder / "load.log").read_text().splitlines()
+        for cause, count in Counter(line.partition(": ")[2].partition(";")[0] for line in lines).most_common(4):
+            print(f"  {count:>7,} times: {cause}")
     show("All back after kill -9", time.monotonic() - started, "s", 90)
     show("  slowest `nodes` meanwhile", max(listings), "ms")
     show("  `nodes` that failed meanwhile", len(failures), "", 0)
