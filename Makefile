@@ -45,6 +45,7 @@ bench: plane
 	@tools/setup.sh test
 	$(DIST) agents x86_64-unknown-linux-musl mips-unknown-linux-musl mipsel-unknown-linux-musl
 	$(BIN)/python benches/run.py
+	$(BIN)/python benches/ssh.py
 
 # The Rust test suites of the wire crate and the agent, under qemu, on every target or on TARGETS.
 test-targets:

@@ -12,7 +12,7 @@ use crate::{Mux, Packet, now};
 
 /// Frames shrink as the link's queue nears this, so that many streams together hold little.
 const QUEUE_BYTES: usize = 256 * 1024;
-const SMALL_CHUNK: usize = 2048;
+const SMALL_CHUNK: usize = 8192;
 
 /// Why a stream stopped early, in words for people.
 #[derive(Clone, Debug, PartialEq, Eq)]
