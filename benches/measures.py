@@ -124,8 +124,14 @@ def board_memory(contender: Contender, field: str) -> int:
     return sum(daemon.memory_kib(field) for daemon in contender.board)
 
 
+@functools.cache
+def wait_for_a_heartbeat() -> None:
+    """The agent unmaps its code once linked. What a heartbeat maps again is part of being idle."""
+    time.sleep(32)
+
+
 def idle(contender: Contender) -> list[float]:
-    time.sleep(0.5)
+    wait_for_a_heartbeat()
     return [board_memory(contender, "Pss"), board_memory(contender, "Private_Dirty")]
 
 
