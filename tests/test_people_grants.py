@@ -240,6 +240,8 @@ def test_recordings_stay_within_their_space(tmp_path):
             terminal.socket.send(b"seq 12000\n")
             terminal.echo(f"turn{turn}")
             terminal.socket.close()
+            # A recording lasts while anyone watches, so the next viewer must not overlap this one.
+            eventually(lambda: plane.json("panes")[0]["viewers"] == 0)
             first = first or plane.json("recording", "list")[0]["id"]
         recordings = plane.json("recording", "list")
         assert recordings[0]["truncated"] and first not in [recording["id"] for recording in recordings]
