@@ -10,7 +10,7 @@ use limpet_link::Stream;
 use limpet_link::transfer::{self, Receiver};
 use limpet_wire::answer::{Entry, Listing};
 use limpet_wire::json::{List, Nullable};
-use smol::Timer;
+use smol::channel::{Sender, bounded};
 
 use crate::{Context, Result, json};
 
@@ -24,8 +24,8 @@ const MAX_LISTED_BYTES: usize = 128 * 1024;
 
 struct Waiting {
     id: u64,
-    /// Tells this wait from a later one of the same upload.
-    ticket: [u8; 8],
+    /// Dropping it ends the task that waits for the expiry, so there are no more tasks than waiting uploads.
+    expiry: Sender<()>,
     path: PathBuf,
     receiver: Receiver,
 }
@@ -62,15 +62,16 @@ pub async fn put(stream: Stream, path: String, id: u64) {
     };
     drop(stream);
     if outcome.is_err_and(|reset| reset.is_link_lost()) {
-        let ticket = limpet_link::random();
+        let (expiry, dropped) = bounded(1);
         WAITING.with_borrow_mut(|waiting| {
             if waiting.len() == MAX_WAITING {
                 waiting.remove(0);
             }
-            waiting.push(Waiting { id, ticket, path, receiver });
+            waiting.push(Waiting { id, expiry, path, receiver });
         });
-        Timer::after(PATIENCE).await;
-        WAITING.with_borrow_mut(|waiting| waiting.retain(|upload| upload.ticket != ticket));
+        limpet_link::timeout(PATIENCE, dropped.recv()).await;
+        drop(dropped);
+        WAITING.with_borrow_mut(|waiting| waiting.retain(|upload| !upload.expiry.is_closed()));
     }
 }
 
