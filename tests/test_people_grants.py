@@ -235,15 +235,18 @@ def test_recordings_stay_within_their_space(tmp_path):
         plane.add("board")
         plane.cli("recording", "on")
         pane, first = new_pane(plane), None
-        for turn in range(20):
+        # A recording stops at the first chunk that does not fit, so how many fill the space varies.
+        for turn in range(100):
             terminal = bearer(plane, plane.token).watch(pane)
             terminal.socket.send(b"seq 12000\n")
             terminal.echo(f"turn{turn}")
             terminal.socket.close()
             # A recording lasts while anyone watches, so the next viewer must not overlap this one.
             eventually(lambda: plane.json("panes")[0]["viewers"] == 0)
-            first = first or plane.json("recording", "list")[0]["id"]
-        recordings = plane.json("recording", "list")
+            recordings = plane.json("recording", "list")
+            first = first or recordings[0]["id"]
+            if recordings[-1]["id"] != first:
+                break
         assert recordings[0]["truncated"] and first not in [recording["id"] for recording in recordings]
         assert 800_000 < sum(path.stat().st_size for path in (plane.data_dir / "recordings").iterdir()) <= 1 << 20
         assert any(
